@@ -3,28 +3,31 @@
 //! Reading has two phases. *Opening* reads a file's header and labels, and parses a text table or a pickle whole. Files
 //! are opened one at a time, so a reader may have the whole budget.
 //!
-//! *Unpacking* decompresses an array on first use. It runs beside the engine's work and on many threads, which share an
-//! eighth of the budget. A thread that needs more than the eighth waits until no other is unpacking, and may then have
-//! half of the budget.
+//! *Unpacking* decompresses an array on first use. Many threads may do that while the engine works, so together they
+//! get only an eighth of the budget. A thread that needs more than that waits until no other is unpacking, and may then
+//! have half of the budget.
+//!
+//! A *refusal* is an error that says that the budget is too small.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use bytesize::ByteSize;
 use repsim_core::Error;
 
-/// What the program takes whatever its work. Most of that is its code, of which a debug build has more.
+/// The memory that the process takes before it does any work. Most of that is its code, of which a debug build has
+/// more.
 pub const PROCESS_BYTES: u64 = if cfg!(debug_assertions) {
     30 << 20
 } else {
     20 << 20
 };
-/// What one id or label takes beside its characters, with the copies and tables that match rows by it.
+/// The memory that one id or label takes apart from its characters, including its entries in the tables that match
+/// rows.
 const LABEL_OVERHEAD_BYTES: u64 = 200;
 /// How many copies of a label's characters are held.
 const LABEL_TEXT_COPIES: u64 = 3;
-/// The start of the advice that ends each refusal, by which [`is_refusal`] recognises a refusal. A refusal is an error
-/// that says that the budget is too small.
-const ADVICE: &str = "; give ⟦memory ";
+/// Every refusal has this text in its message, which is how [`is_refusal`] recognises one.
+const REFUSAL_ADVICE: &str = "; give ⟦memory ";
 
 /// The whole process's memory budget, in bytes. The default has no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +48,7 @@ pub fn label_bytes(count: u64, text_bytes: u64) -> u64 {
 
 /// Whether an error says that the memory budget is too small, rather than that the file is bad.
 pub fn is_refusal(error: &Error) -> bool {
-    error.marked().contains(ADVICE)
+    error.marked().contains(REFUSAL_ADVICE)
 }
 
 impl ReadBudget {
@@ -72,12 +75,12 @@ impl ReadBudget {
         let margin_mib = needed_mib.div_ceil(8);
         let advised_mib = needed_mib + margin_mib;
         format!(
-            "a memory budget of {} is too small for {what}{ADVICE}{advised_mib}MiB⟧ or more",
+            "a memory budget of {} is too small for {what}{REFUSAL_ADVICE}{advised_mib}MiB⟧ or more",
             ByteSize(self.0)
         )
     }
 
-    /// Fails if `bytes` for `what` are too many while a file is opened.
+    /// Fails if a reader that is opening a file cannot have `bytes`. `what` names their use in the message.
     pub(crate) fn check_opening(self, what: &str, bytes: u64) -> Result<(), String> {
         if bytes <= self.for_opening() {
             Ok(())
@@ -86,19 +89,21 @@ impl ReadBudget {
         }
     }
 
-    /// Fails if `bytes` for `what` are too many while an array is unpacked, when a reader has [half](Self::for_unpacking).
+    /// Fails if a thread that is unpacking an array cannot have `bytes`. `what` names their use in the message.
     pub(crate) fn check_unpacking(self, what: &str, bytes: u64) -> Result<(), String> {
+        // The thread may have only half of what opening may, so the budget for opening must be twice `bytes`.
         self.check_opening(what, bytes.saturating_mul(2))
     }
 
-    /// Waits until other threads leave `bytes` free for unpacking. A thread must hold one reservation at a time.
+    /// Waits until other threads leave `bytes` free for unpacking. A thread must not call this while it holds another
+    /// reservation, or it could wait for itself.
     pub(crate) fn reserve(self, bytes: u64) -> Reservation {
         // A thread never waits if nothing is reserved, so a request beyond the shared amount runs alone.
         let must_wait = |reserved: &mut Reserved| {
             reserved.bytes > 0 && reserved.bytes.saturating_add(bytes) > self.shared_for_unpacking()
         };
         let mut reserved = RELEASED
-            .wait_while(reserved(), must_wait)
+            .wait_while(lock_reserved(), must_wait)
             .unwrap_or_else(PoisonError::into_inner);
         reserved.bytes += bytes;
         Reservation { bytes }
@@ -107,20 +112,23 @@ impl ReadBudget {
 
 /// The sum of all threads' reservations, and the process that those threads belong to.
 struct Reserved {
-    process: u32,
+    process_id: u32,
     bytes: u64,
 }
 
 /// Signalled when a reservation is dropped.
 static RELEASED: Condvar = Condvar::new();
 
-fn reserved() -> MutexGuard<'static, Reserved> {
-    static RESERVED: Mutex<Reserved> = Mutex::new(Reserved { process: 0, bytes: 0 });
+fn lock_reserved() -> MutexGuard<'static, Reserved> {
+    static RESERVED: Mutex<Reserved> = Mutex::new(Reserved {
+        process_id: 0,
+        bytes: 0,
+    });
     let mut reserved = RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
-    // The child of a fork lacks the threads that would release their reservations.
-    if reserved.process != std::process::id() {
+    // A forked child inherits the sum, but not the threads that would release it. So the child starts from 0.
+    if reserved.process_id != std::process::id() {
         *reserved = Reserved {
-            process: std::process::id(),
+            process_id: std::process::id(),
             bytes: 0,
         };
     }
@@ -134,7 +142,7 @@ pub struct Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        reserved().bytes -= self.bytes;
+        lock_reserved().bytes -= self.bytes;
         RELEASED.notify_all();
     }
 }

@@ -11,8 +11,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 /// How much is read at a time when a layer is read just for its hash.
 const BLOCK_BYTES: usize = 256 << 10;
 
-/// The hash of a layer's values, which is built up as rows are read. It is a sum over the rows, so they may come in any
-/// order.
+/// The hash of a layer's values, which is built up as rows are read. It is a sum with one term for each row, so
+/// the rows may be read in any order.
 #[derive(Default)]
 pub struct ContentHash {
     partial: Mutex<PartialHash>,
@@ -31,15 +31,15 @@ impl ContentHash {
     /// Wraps a layer so that its reads add to a hash. A layer on a GPU is used where it lies, without reads, and so is
     /// not wrapped.
     pub fn watch<'a>(layer: &Layer<'a>) -> (Layer<'a>, Arc<Self>) {
-        let contents = Self::with_no_rows(layer);
+        let content_hash = Self::with_no_rows(layer);
         if layer.device_address().is_some() {
-            return (layer.clone(), contents);
+            return (layer.clone(), content_hash);
         }
         let watched = Layer::new(Watched {
             layer: layer.clone(),
-            contents: contents.clone(),
+            content_hash: content_hash.clone(),
         });
-        (watched, contents)
+        (watched, content_hash)
     }
 
     /// The hash before any row has been read.
@@ -64,7 +64,7 @@ impl ContentHash {
     pub fn of(layer: &Layer) -> Result<Option<u64>> {
         let watched = Watched {
             layer: layer.clone(),
-            contents: Self::with_no_rows(layer),
+            content_hash: Self::with_no_rows(layer),
         };
         let samples = layer.samples();
         let rows_per_block = (BLOCK_BYTES / layer.row_bytes()).clamp(1, samples);
@@ -73,7 +73,7 @@ impl ContentHash {
             let rows = start..samples.min(start + rows_per_block);
             watched.read(rows.clone(), &mut block[..rows.len() * layer.row_bytes()])?;
         }
-        Ok(watched.contents.hash())
+        Ok(watched.content_hash.hash())
     }
 
     /// Adds each of `rows` to the sum, unless it is in the sum already. The layer has `samples` rows in all.
@@ -89,7 +89,7 @@ impl ContentHash {
                 continue;
             }
             partial.is_hashed[row] = true;
-            // Seeding by the row's number makes the sum depend on where each row lies.
+            // Seeding by the row's number gives another hash to a layer with the same rows in another order.
             let term = xxh3_64_with_seed(&row_hash.to_le_bytes(), row as u64);
             partial.sum = partial.sum.wrapping_add(term);
 
@@ -105,7 +105,7 @@ impl ContentHash {
 /// A layer whose reads add to its [`ContentHash`].
 struct Watched<'a> {
     layer: Layer<'a>,
-    contents: Arc<ContentHash>,
+    content_hash: Arc<ContentHash>,
 }
 
 impl Source for Watched<'_> {
@@ -127,9 +127,9 @@ impl Source for Watched<'_> {
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         self.layer.read(rows.clone(), out)?;
-        if !self.contents.is_complete() {
+        if !self.content_hash.is_complete() {
             let row_hashes = Vec::from_iter(out.chunks_exact(self.row_bytes()).map(xxh3_64));
-            self.contents.add_rows(rows, row_hashes, self.samples());
+            self.content_hash.add_rows(rows, row_hashes, self.samples());
         }
         Ok(())
     }

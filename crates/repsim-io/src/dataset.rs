@@ -1,4 +1,8 @@
-//! From files or arrays to layers whose rows are the same stimuli: `files`, then `infer`, then `load`.
+//! From files or arrays to layers whose rows are the same stimuli. `files` opens the files, `infer` decides what their
+//! arrays mean, and `load` makes the layers.
+//!
+//! The inputs have one or two *sides*: the zoo, and what it is scored against. A *part* is a slice of an array that is
+//! to be a layer, or one repeat of a layer. A *piece* is a block of a part's consecutive rows, such as a batch.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -18,8 +22,7 @@ use crate::node::Node;
 use crate::notices::Notices;
 use crate::options::{Inputs, RdmSide, ReadOptions};
 
-/// The argument `pair` of [`Dataset::of_parts`] when a whole zoo is read. It is empty, so each path may lead to many
-/// layers.
+/// The `pair_paths` of [`Dataset::of_parts`] when a whole zoo is read, rather than one pair of layers.
 const NOT_A_PAIR: &[&Path] = &[];
 
 /// Layers with the same number of samples.
@@ -30,15 +33,15 @@ pub struct Dataset<'a> {
     /// How many entries, at the end, form the second side: the result's columns. With none, the layers are scored
     /// against each other.
     pub against: usize,
-    /// Whether each model of the second side is a target, whose layers are subjects.
+    /// Whether the second side's layers are subjects. Each of its models is then a target, such as a brain region.
     pub subjects: bool,
     /// How the samples depend on each other.
     pub design: Design,
     /// Each entry's array and axes, and the samples' labels.
     pub manifest: Manifest,
-    /// The files that the groups and the split come from.
+    /// The files that the samples' groups and the train/test split come from.
     pub label_files: Vec<PathBuf>,
-    /// Whether some RDM lacks a distance.
+    /// Whether some RDM has a missing distance.
     pub has_gaps: bool,
     /// Whether some layers' rows were moved or left out to match their ids.
     pub is_reordered: bool,
@@ -58,9 +61,9 @@ pub struct Dataset<'a> {
 /// Arrays in memory that a program gives for one side of a zoo.
 #[derive(Clone)]
 pub enum InMemory<'a> {
-    /// A layer, or a list or dict of them, in a model.
+    /// A layer, or a list or dict of layers, with the name of its model.
     Named(NamedNode<'a>),
-    /// Dicts and lists of arrays, of which some are models.
+    /// Nested dicts and lists of arrays. `infer` decides which of those containers are models.
     Tree(Node<'a>),
 }
 
@@ -69,8 +72,9 @@ fn check_shared_files(zoo: &Files, against: &Files, reading: &ReadContext) -> Re
     if reading.has_rdms(Side::Zoo) == reading.has_rdms(Side::Against) {
         return Ok(());
     }
+    // An empty list of tensors stands for the whole file.
     let is_whole_in =
-        |files: &Files, file: &Path| files.get(file).is_some_and(|given| given.tensors.is_empty());
+        |files: &Files, file: &Path| files.get(file).is_some_and(|input| input.tensors.is_empty());
     for file in zoo.keys() {
         if is_whole_in(zoo, file) && is_whole_in(against, file) {
             return Err(Error::bad_file(
@@ -127,7 +131,8 @@ fn parts_in_memory<'a>(
     Ok(parts)
 }
 
-/// The error for a path that gave no layer. It quotes the first error that was passed over, or else the first notice.
+/// The error for a path that gave no layer. It quotes the first error that `skip_bad` passed over, or else the
+/// first notice of something that was left out.
 fn no_layers_error(path: &Path, reading: &ReadContext) -> Error {
     let reason = if let Some(error) = &reading.first_fault {
         format!(" ({})", error.marked())
@@ -175,8 +180,8 @@ fn check_similarity(parts: &[LayerPart], options: &ReadOptions) -> Result<()> {
 /// Each layer has its own result, so that the caller can skip a bad layer. The outer error is a failure to start
 /// threads.
 ///
-/// `earlier` is the manifest of an earlier reading of the same inputs, or is empty. The layers that it lists are not
-/// verified again, and a layer that had no missing columns then is not searched for any.
+/// `subset` has the rows to keep. `earlier` is the manifest of an earlier reading of the same inputs, or is empty. The
+/// layers that it lists are not verified again, and one that had no missing columns then is not searched for them now.
 fn load_all<'a>(
     layers: Vec<Vec<LayerPart<'a>>>,
     subset: Option<&Arc<[usize]>>,
@@ -191,11 +196,11 @@ fn load_all<'a>(
             .arrays
             .get(index)
             .is_some_and(|array| array.name == *name && array.missing_columns.is_empty());
-        let keeps_columns = options.is_for_matrix || had_all_columns;
+        let keeps_all_columns = options.is_for_matrix || had_all_columns;
         // A damaged layer can be skipped only if its damage is found now.
         let must_verify = options.skip_bad && !earlier_names.contains(&(model, name));
 
-        let loaded = Loaded::new(parts, subset, keeps_columns, options)?;
+        let loaded = Loaded::new(parts, subset, keeps_all_columns, options)?;
         if must_verify {
             loaded.verify()?;
         }
@@ -203,14 +208,18 @@ fn load_all<'a>(
     };
 
     let is_first_reading = earlier.arrays.is_empty();
-    let compressed = layers.iter().filter(|parts| parts[0].pieces[0].is_compressed());
-    let layers_to_unpack = if is_first_reading { compressed.count() } else { 0 };
+    let packed_layers = layers.iter().filter(|parts| parts[0].pieces[0].needs_unpacking());
+    let layers_to_unpack = if is_first_reading {
+        packed_layers.count()
+    } else {
+        0
+    };
     let threads = options.threads.min(layers_to_unpack);
     if threads < 2 {
         return Ok(layers.into_iter().enumerate().map(load).collect());
     }
 
-    // The child of a fork cannot use rayon's global pool.
+    // Build a new pool, since the child of a fork cannot use rayon's global one.
     let pool = ThreadPoolBuilder::new()
         .num_threads(threads)
         .build()
@@ -243,8 +252,8 @@ impl<'a> Dataset<'a> {
         };
         let mut reading = ReadContext::new(read, y.is_some(), files::open_labels)?;
         let parts = parts_in_files(&inputs, &mut reading)?;
-        let pair = Vec::from_iter([x].into_iter().chain(y));
-        Self::of_parts(parts, &pair, reading, &inputs, &Manifest::default())
+        let pair_paths = Vec::from_iter([x].into_iter().chain(y));
+        Self::of_parts(parts, &pair_paths, reading, &inputs, &Manifest::default())
     }
 
     /// Arrays, in the order that they are given.
@@ -288,11 +297,11 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    /// Infers what the parts mean, and loads their layers. `pair` has the one or two paths of [`Dataset::of_specs`],
-    /// each of which must lead to just one layer. It is [`NOT_A_PAIR`] for a zoo.
+    /// Infers what the parts mean, and loads their layers. `pair_paths` has the one or two paths of
+    /// [`Dataset::of_specs`], each of which must lead to just one layer. It is [`NOT_A_PAIR`] for a zoo.
     fn of_parts(
         parts: Vec<LayerPart<'a>>,
-        pair: &[&Path],
+        pair_paths: &[&Path],
         mut reading: ReadContext,
         inputs: &Inputs,
         earlier: &Manifest,
@@ -300,7 +309,7 @@ impl<'a> Dataset<'a> {
         let options = reading.options;
         check_similarity(&parts, options)?;
         let has_against = parts.iter().any(|part| part.side == Side::Against);
-        let inferred = infer::infer(parts, pair, &mut reading)?;
+        let inferred = infer::infer(parts, pair_paths, &mut reading)?;
 
         let mut layers = Vec::new();
         for outcome in load_all(inferred.layers, inferred.subset.as_ref(), options, earlier)? {
@@ -309,16 +318,17 @@ impl<'a> Dataset<'a> {
 
         // Skipping bad layers may have emptied a side.
         let is_against = |loaded: &&Loaded| loaded.parts[0].side == Side::Against;
-        let against = layers.iter().filter(is_against).count();
-        let emptied_side = |paths: &[PathBuf]| {
+        let against_count = layers.iter().filter(is_against).count();
+        let zoo_count = layers.len() - against_count;
+        let empty_side_error = |paths: &[PathBuf]| {
             let path = paths.first().map_or(Path::new("the zoo"), PathBuf::as_path);
             no_layers_error(path, &reading)
         };
-        if against == layers.len() {
-            return Err(emptied_side(&inputs.zoo));
+        if zoo_count == 0 {
+            return Err(empty_side_error(&inputs.zoo));
         }
-        if has_against && against == 0 {
-            return Err(emptied_side(&inputs.against));
+        if has_against && against_count == 0 {
+            return Err(empty_side_error(&inputs.against));
         }
 
         if !options.is_verified {
@@ -327,7 +337,8 @@ impl<'a> Dataset<'a> {
 
         let are_subjects = options.subjects || inferred.subjects.are_declared;
         let dataset = Self {
-            against,
+            against: against_count,
+            // `with_subjects` sets this below, after its check.
             subjects: false,
             design: inferred.labels.design,
             manifest: Manifest {
@@ -351,8 +362,8 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    /// Takes each model of the second side for a target, whose layers are subjects. It fails if `subject_doubts` has a
-    /// reason why those layers may not be subjects.
+    /// Declares that the second side's layers are subjects, so that each of its models is a target. It fails if
+    /// `subject_doubts` has a reason to think that those layers are something else.
     pub fn with_subjects(mut self) -> Result<Self> {
         self.subject_doubts.check()?;
         self.subjects = true;
@@ -382,9 +393,10 @@ impl<'a> Dataset<'a> {
         self.entries.iter().map(Entry::full_name).collect()
     }
 
-    /// What was read, what was left out as no data, and how the rows were matched.
+    /// What was read, what was left out because it plainly holds no data, and how the rows were matched.
     pub fn notes(&self) -> Vec<String> {
         let notes = self.read.iter().cloned().chain(self.notices.notes());
+        // Passing a note through `Error` spells each `⟦setting⟧` in it as a command-line flag.
         notes.map(|note| Error::input(note).spelled(as_flag)).collect()
     }
 

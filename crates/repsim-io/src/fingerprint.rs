@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::store::retry_if_stale;
 
 /// How many blocks of a file its fingerprint samples.
-const BLOCKS: u64 = 16;
+const SAMPLED_BLOCKS: u64 = 16;
 const BLOCK_BYTES: u64 = 4096;
 /// How much is read at a time to hash a whole file.
 const READ_BUFFER_BYTES: usize = 256 << 10;
@@ -80,8 +80,8 @@ impl Fingerprint {
         let last_offset = stamp.bytes - block.len() as u64;
 
         let mut hash = Xxh3::new();
-        for index in 0..BLOCKS {
-            file.seek(SeekFrom::Start(last_offset * index / (BLOCKS - 1)))?;
+        for index in 0..SAMPLED_BLOCKS {
+            file.seek(SeekFrom::Start(last_offset * index / (SAMPLED_BLOCKS - 1)))?;
             file.read_exact(&mut block)?;
             hash.update(&block);
         }
@@ -103,11 +103,11 @@ impl Fingerprint {
         self.stamp.bytes == other.stamp.bytes && self.sample_hash == other.sample_hash
     }
 
-    /// Whether two files [look alike](Self::looks_like), and either have the same time or are so small that the sampled
-    /// blocks cover them.
+    /// Whether two files can be trusted to have the same contents. They must [look alike](Self::looks_like), and either
+    /// have the same time or be so small that the sampled blocks cover them.
     pub fn is_a_copy_of(&self, other: &Self) -> bool {
-        self.looks_like(other)
-            && (self.stamp.matches(other.stamp) || self.stamp.bytes <= BLOCKS * BLOCK_BYTES)
+        let is_sampled_whole = self.stamp.bytes <= SAMPLED_BLOCKS * BLOCK_BYTES;
+        self.looks_like(other) && (self.stamp.matches(other.stamp) || is_sampled_whole)
     }
 
     /// Whether both fingerprints are of one file, which has not been written in between.

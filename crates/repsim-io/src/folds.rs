@@ -12,14 +12,14 @@ use crate::files::open_labels;
 use crate::infer::name_hints::marks_a_split;
 use crate::labels::is_missing;
 
-/// If labels make more folds than this, the folds must hold [`SMALL_FOLD`] samples on average. Otherwise the labels
-/// likely name stimuli, not runs or stories.
+/// If labels make more folds than this, the folds must hold [`FEWEST_MEAN_SAMPLES`] samples on average. Labels that
+/// make many smaller folds likely name stimuli, not runs or stories.
 const MANY_FOLDS: usize = 20;
-const SMALL_FOLD: usize = 10;
+const FEWEST_MEAN_SAMPLES: usize = 10;
 
-const LABEL_FORM: &str =
+const LABEL_FORM_ADVICE: &str =
     "give each scored sample's group on a line of its own, with no header and no other column";
-const USE_GROUPS: &str = "To keep small groups whole, such as the showings of one image, give their labels to ⟦groups⟧ \
+const GROUPS_ADVICE: &str = "To keep small groups whole, such as the showings of one image, give their labels to ⟦groups⟧ \
     in place of ⟦folds⟧";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,7 +124,7 @@ impl Folds {
     }
 
     /// An error that names the labels' file, if they came from one.
-    fn refusal(&self, cause: String) -> Error {
+    fn error(&self, cause: String) -> Error {
         match &self.file {
             Some(file) => Error::bad_file(file, cause),
             None => Error::input(cause),
@@ -138,30 +138,31 @@ impl Folds {
             return Ok(());
         };
         if let Some(index) = self.first_missing {
-            return Err(self.refusal(format!(
+            return Err(self.error(format!(
                 "label {} of ⟦folds⟧ is missing; give every sample a group",
                 index + 1
             )));
         }
+        // More groups than labels can only come from a damaged record that was deserialised.
         if groups.len() != samples || self.count() > samples {
             let labels = counted(groups.len(), "label");
-            return Err(self.refusal(format!(
-                "⟦folds⟧ has {labels} for {samples} samples; {LABEL_FORM}"
+            return Err(self.error(format!(
+                "⟦folds⟧ has {labels} for {samples} samples; {LABEL_FORM_ADVICE}"
             )));
         }
         if self.count() < 2 {
-            return Err(self.refusal("⟦folds⟧ has one group, and needs two or more".into()));
+            return Err(self.error("⟦folds⟧ has one group, and needs two or more".into()));
         }
         Ok(())
     }
 
-    /// Fails if the folds' labels mark a split.
+    /// Fails if the folds' labels mark a train/test split.
     #[doc(hidden)]
     pub fn check_is_no_split(&self) -> Result<()> {
         if !self.is_split {
             return Ok(());
         }
-        Err(self.refusal(
+        Err(self.error(
             "its labels mark a split, and ⟦folds⟧ would also train on the test set and score on the rest; give them to \
              ⟦test⟧ in place of ⟦folds⟧"
                 .into(),
@@ -172,9 +173,9 @@ impl Folds {
     #[doc(hidden)]
     pub fn check_are_few(&self) -> Result<()> {
         let count = self.count();
-        match self.by_groups().map(<[usize]>::len) {
-            Some(samples) if count > MANY_FOLDS && samples < SMALL_FOLD * count => Err(self.refusal(format!(
-                "⟦folds⟧ would cut {samples} samples into {count} folds, which are too small to correlate over. {USE_GROUPS}"
+        match self.by_groups().map(|groups| groups.len()) {
+            Some(samples) if count > MANY_FOLDS && samples < FEWEST_MEAN_SAMPLES * count => Err(self.error(format!(
+                "⟦folds⟧ would cut {samples} samples into {count} folds, which are too small to correlate over. {GROUPS_ADVICE}"
             ))),
             _ => Ok(()),
         }
@@ -193,7 +194,7 @@ impl Folds {
     /// Puts sample i in fold i mod `count`.
     fn interleaved(&self, count: usize, samples: usize) -> Result<Vec<Vec<usize>>> {
         if count < 2 {
-            return Err(self.refusal(format!("⟦folds⟧ is {count}; give 2 or more")));
+            return Err(self.error(format!("⟦folds⟧ is {count}; give 2 or more")));
         }
         let most_folds = samples / Self::FEWEST_SAMPLES;
         if count > most_folds {
@@ -202,7 +203,7 @@ impl Folds {
             } else {
                 format!("give ⟦folds {most_folds}⟧ or fewer")
             };
-            return Err(self.refusal(format!(
+            return Err(self.error(format!(
                 "{samples} samples are too few for {count} folds of at least {}; {advice}",
                 Self::FEWEST_SAMPLES
             )));
@@ -219,10 +220,10 @@ impl Folds {
         }
 
         if let Some(small) = folds.iter().find(|fold| fold.len() < Self::FEWEST_SAMPLES) {
-            let line = small.first().map_or(0, |sample| sample + 1);
+            let label_number = small.first().map_or(0, |sample| sample + 1);
             let size = counted(small.len(), "sample");
-            return Err(self.refusal(format!(
-                "in ⟦folds⟧, the group of label {line} has {size}, and a fold needs {}; {LABEL_FORM}. {USE_GROUPS}",
+            return Err(self.error(format!(
+                "in ⟦folds⟧, the group of label {label_number} has {size}, and a fold needs {}; {LABEL_FORM_ADVICE}. {GROUPS_ADVICE}",
                 Self::FEWEST_SAMPLES
             )));
         }

@@ -55,11 +55,11 @@ impl From<PathBuf> for Labels {
 impl From<&str> for Labels {
     fn from(text: &str) -> Self {
         // In `FILE:TENSOR`, the file's name may end at any colon.
-        let mut files = text
+        let mut candidate_paths = text
             .match_indices(':')
             .map(|(colon, _)| &text[..colon])
             .chain([text]);
-        if files.any(|file| Path::new(file).is_file()) {
+        if candidate_paths.any(|file| Path::new(file).is_file()) {
             Self::File(text.into())
         } else {
             Self::Name(text.into())
@@ -91,7 +91,7 @@ pub struct Ids {
     /// Where they were found, such as "column 'id'".
     pub source: String,
     pub kind: LabelKind,
-    /// Whether the user named their column or array in an option, such as `--ids`.
+    /// Whether an option, such as `--ids`, names the column or array that these labels come from.
     pub is_asked: bool,
 }
 
@@ -116,7 +116,8 @@ impl Ids {
                 .zip(first..)
                 .all(|(value, count)| value.parse() == Ok(count))
         };
-        let kind = if HashSet::<&String>::from_iter(&values).len() < values.len() {
+        let has_repeats = HashSet::<&String>::from_iter(&values).len() < values.len();
+        let kind = if has_repeats {
             LabelKind::Repeating
         } else if !is_asked && (counts_from(0) || counts_from(1)) {
             LabelKind::Counting
@@ -152,12 +153,12 @@ impl Ids {
 }
 
 /// The words for a missing value that pandas, R and Excel write, in lower case.
-pub const MISSING: [&str; 11] = [
+pub const MISSING_WORDS: [&str; 11] = [
     "na", "nan", "-nan", "n/a", "null", "<na>", "#n/a", "#div/0!", "#value!", "#num!", "#ref!",
 ];
 
 /// Whether a label is how some program writes a missing value.
 pub fn is_missing(label: &str) -> bool {
     let label = label.trim();
-    label.is_empty() || label == "None" || MISSING.contains(&label.to_lowercase().as_str())
+    label.is_empty() || label == "None" || MISSING_WORDS.contains(&label.to_lowercase().as_str())
 }

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use repsim_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+/// The hexadecimal digits of a Git commit's hash, in full and as Git shortens it.
 const COMMIT_DIGITS: usize = 40;
 const SHORT_COMMIT_DIGITS: usize = 7;
 
@@ -32,7 +33,7 @@ pub enum Axis {
     Layer,
     /// One subject for each index.
     Subject,
-    /// One layer for each index. If the layers are subjects, each index is one target instead.
+    /// One layer for each index. If the layers are subjects, each index is instead one target with its own subjects.
     Time,
     /// Measurements of the same thing. They are averaged.
     Repeat,
@@ -72,7 +73,7 @@ impl Axis {
         Self::ALL.into_iter().find(|axis| axis.name() == name)
     }
 
-    /// Whether an array is cut along it into one part for each index.
+    /// Whether an array is cut along it into one slice for each index, which is to be a layer or one repeat of a layer.
     pub(crate) fn splits_into_parts(self) -> bool {
         matches!(self, Self::Layer | Self::Subject | Self::Time | Self::Repeat)
     }
@@ -98,7 +99,7 @@ impl Axis {
             .collect()
     }
 
-    /// Such as `sample,feature`.
+    /// The axes' names with commas between them, such as `sample,feature`.
     pub(crate) fn joined(axes: &[Self]) -> String {
         Vec::from_iter(axes.iter().map(|axis| axis.name())).join(",")
     }
@@ -143,7 +144,7 @@ pub struct ArrayManifest {
     pub model: String,
     /// The layer's name within its model.
     pub name: String,
-    /// The fields of its path, and its `subject` and `time` if it has such axes.
+    /// The values of the fields in its path, such as `{region}`, and its `subject` and `time` if it has such axes.
     pub tags: BTreeMap<String, String>,
     /// The shape of the stored array, of which the layer may be a part.
     pub shape: Vec<usize>,

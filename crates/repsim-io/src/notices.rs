@@ -1,4 +1,6 @@
 //! The notes and warnings that are collected while a zoo is read, and how names are listed in them.
+//!
+//! A notice's *topics* are the files or layers that it is about.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -8,7 +10,7 @@ use repsim_core::{Warning, WarningKind};
 
 /// The most names that one list spells out.
 const MOST_NAMED: usize = 8;
-/// The most lines for one kind of note.
+/// The most lines that [`shortened`] keeps before it counts the rest.
 const MOST_LINES: usize = 24;
 /// The most notices that are quoted after an error.
 const MOST_HINTS: usize = 2;
@@ -16,17 +18,17 @@ const MOST_HINTS: usize = 2;
 /// "a, b, c", or the first few and how many more there are.
 pub fn listed(names: impl IntoIterator<Item: Display>) -> String {
     let mut names = names.into_iter();
-    let first = Vec::from_iter(names.by_ref().take(MOST_NAMED).map(|name| name.to_string())).join(", ");
+    let spelled_out = Vec::from_iter(names.by_ref().take(MOST_NAMED).map(|name| name.to_string())).join(", ");
     match names.count() {
-        0 => first,
-        more => format!("{first} and {more} more"),
+        0 => spelled_out,
+        more => format!("{spelled_out} and {more} more"),
     }
 }
 
 /// A path as a message gives it: relative to the working folder, if the path lies within that folder.
 pub fn display_path(path: &Path) -> String {
     if let Ok(working_folder) = std::env::current_dir()
-        // Every path lies within the root, and is clearer with its leading slash.
+        // If the working folder is `/`, a relative path would only lose its leading slash.
         && working_folder.parent().is_some()
         && let Ok(relative) = path.strip_prefix(&working_folder)
         && relative != Path::new("")
@@ -38,7 +40,7 @@ pub fn display_path(path: &Path) -> String {
 
 /// The first lines, and one that counts the rest.
 pub fn shortened(mut lines: Vec<String>) -> Vec<String> {
-    // One line too many is kept, since the line that counts the rest would take as much room.
+    // A single extra line stays, since "and 1 more" would take as much room.
     if lines.len() > MOST_LINES + 1 {
         lines[MOST_LINES] = format!("and {} more such lines", lines.len() - MOST_LINES);
         lines.truncate(MOST_LINES + 1);
@@ -48,8 +50,9 @@ pub fn shortened(mut lines: Vec<String>) -> Vec<String> {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Level {
+    /// A routine step.
     Note,
-    /// A note of something that was left out, and is plainly no data.
+    /// Something was left out that plainly holds no data.
     Skip,
     Warning(WarningKind),
 }
@@ -59,12 +62,12 @@ enum Level {
 struct Notice {
     level: Level,
     text: String,
-    subjects: Vec<String>,
+    topics: Vec<String>,
 }
 
 impl Notice {
     fn line(&self) -> String {
-        format!("{}: {}", listed(&self.subjects), self.text)
+        format!("{}: {}", listed(&self.topics), self.text)
     }
 }
 
@@ -77,8 +80,8 @@ pub struct Notices {
 }
 
 impl Notices {
-    fn add(&mut self, level: Level, subject: impl Display, text: impl Display) {
-        let subject = subject.to_string();
+    fn add(&mut self, level: Level, topic: impl Display, text: impl Display) {
+        let topic = topic.to_string();
         let text = text.to_string();
         let next_index = self.notices.len();
         let index = *self
@@ -89,31 +92,31 @@ impl Notices {
             self.notices.push(Notice {
                 level,
                 text,
-                subjects: Vec::new(),
+                topics: Vec::new(),
             });
         }
 
-        // A file that is on both sides is read twice, and must not be named twice. Only the subjects that `listed`
+        // A file that is on both sides is read twice, and must not be named twice. Only the topics that `listed`
         // spells out are searched.
-        let subjects = &mut self.notices[index].subjects;
-        if !subjects.iter().take(MOST_NAMED).any(|named| *named == subject) {
-            subjects.push(subject);
+        let topics = &mut self.notices[index].topics;
+        if !topics.iter().take(MOST_NAMED).any(|named| *named == topic) {
+            topics.push(topic);
         }
     }
 
     /// Notes a routine step.
-    pub(crate) fn note(&mut self, subject: impl Display, text: impl Display) {
-        self.add(Level::Note, subject, text);
+    pub(crate) fn note(&mut self, topic: impl Display, text: impl Display) {
+        self.add(Level::Note, topic, text);
     }
 
     /// Notes that something which is plainly no data was left out.
-    pub(crate) fn skip(&mut self, subject: impl Display, text: impl Display) {
-        self.add(Level::Skip, subject, text);
+    pub(crate) fn skip(&mut self, topic: impl Display, text: impl Display) {
+        self.add(Level::Skip, topic, text);
     }
 
     /// Warns that something which could be data was left out.
-    pub(crate) fn warn_skipped(&mut self, subject: impl Display, text: impl Display) {
-        self.add(Level::Warning(WarningKind::Skipped), subject, text);
+    pub(crate) fn warn_skipped(&mut self, topic: impl Display, text: impl Display) {
+        self.add(Level::Warning(WarningKind::Skipped), topic, text);
     }
 
     fn skips_and_warnings(&self) -> impl Iterator<Item = &Notice> {
@@ -131,7 +134,7 @@ impl Notices {
         warnings
     }
 
-    /// What was skipped as no data, and then the routine steps.
+    /// What was skipped because it plainly holds no data, and then the routine steps.
     pub fn notes(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for level in [Level::Skip, Level::Note] {
@@ -141,26 +144,25 @@ impl Notices {
         lines
     }
 
-    /// All that was left out or may have been misread, with a line for each file.
+    /// The skips and the warnings without any shortening: one entry for each topic of each notice.
     pub fn in_full(&self) -> impl Iterator<Item = Warning> {
-        self.skips_and_warnings()
-            .flat_map(|Notice { text, subjects, .. }| {
-                let warning = move |subject| Warning::new(WarningKind::Skipped, format!("{subject}: {text}"));
-                subjects.iter().map(warning)
-            })
+        self.skips_and_warnings().flat_map(|Notice { text, topics, .. }| {
+            let warning = move |topic| Warning::new(WarningKind::Skipped, format!("{topic}: {text}"));
+            topics.iter().map(warning)
+        })
     }
 
-    /// The notices that may explain an error about one of `error_subjects`, as text to follow its message.
-    pub(crate) fn hints(&self, error_subjects: &[&str]) -> String {
+    /// The notices that may explain an error about one of `error_topics`, as text to follow its message.
+    pub(crate) fn hints(&self, error_topics: &[&str]) -> String {
         // A prefix counts as a match, since an array's name starts with the name of its file.
-        let is_related = |subject: &str| {
-            error_subjects
+        let is_related = |topic: &str| {
+            error_topics
                 .iter()
-                .any(|other| other.starts_with(subject) || subject.starts_with(other))
+                .any(|other| other.starts_with(topic) || topic.starts_with(other))
         };
         let hint = |notice: &Notice| {
-            let subject = notice.subjects.iter().find(|subject| is_related(subject))?;
-            Some(format!(". {subject}: {}", notice.text))
+            let topic = notice.topics.iter().find(|topic| is_related(topic))?;
+            Some(format!(". {topic}: {}", notice.text))
         };
 
         // Warnings come before skips.

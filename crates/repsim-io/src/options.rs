@@ -18,7 +18,8 @@ const SUBSET_STREAM: u64 = u64::MAX - 1;
 pub struct Inputs {
     /// Files, folders and `FILE:TENSOR`s.
     pub zoo: Vec<PathBuf>,
-    /// The paths for the result's columns. With none, the zoo is scored against itself.
+    /// The paths that the zoo is scored against, whose layers are the result's columns. With none, the zoo is scored
+    /// against itself.
     pub against: Vec<PathBuf>,
     /// How the files are read.
     pub read: ReadOptions,
@@ -41,7 +42,7 @@ pub struct ReadOptions {
     pub join: bool,
     /// The column or array that holds the ids, or `none` to match rows by position.
     pub ids: Option<String>,
-    /// The ids themselves, for the inputs that have as many rows and no ids of their own.
+    /// A list of ids for each input that has no ids of its own, and has one row for each id in the list.
     pub given_ids: Option<Vec<String>>,
     /// Keep the stimuli that all inputs have.
     pub intersect: bool,
@@ -59,17 +60,18 @@ pub struct ReadOptions {
     pub similarity_side: Option<RdmSide>,
     /// What the arrays' axes are, each as `[GLOB=]NAME,…`. The last match wins.
     pub axes: Vec<String>,
-    /// Whether each model of the second side is a target, whose layers are subjects.
+    /// Whether the layers in `against` are subjects. Each model there is then a target, such as a brain region.
     pub subjects: bool,
     /// The groups of samples that depend on each other.
     pub groups: Option<Labels>,
-    /// Marks the samples that `ridge` is scored on.
+    /// Marks the test set: the samples that `ridge` is scored on.
     pub test: Option<Labels>,
     /// Whether rows follow each other in time.
     pub time_series: bool,
     /// Whether rows are independent stimuli.
     pub independent: bool,
-    /// Whether arrays are read for a matrix between their rows. They then keep all columns, and cannot be RDMs.
+    /// Whether arrays are read to compute a Gram, distance or kernel matrix of their rows, and not to be scored. They
+    /// then keep all columns, and cannot be RDMs.
     #[serde(skip)]
     pub is_for_matrix: bool,
     /// How many threads may unpack arrays while they are opened.
@@ -102,6 +104,7 @@ impl FromStr for RdmSide {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
+        // Going through serde accepts the names and aliases declared above.
         serde_json::from_value(name.into()).map_err(|_| {
             Error::input(format!(
                 "unknown side '{name}': use against (or y), zoo (or x), or both"
@@ -153,7 +156,8 @@ pub enum Samples {
 }
 
 impl Samples {
-    /// Parses `START:END`, where either may be left out, or the size of a subset.
+    /// Parses a range `START:END`, in which either number may be left out. A single number is the size of a random
+    /// subset.
     pub fn parse(text: &str, seed: u64) -> Result<Self> {
         let parsed = match text.split_once(':') {
             Some((start, end)) => Self::parse_range(start, end),
@@ -211,6 +215,7 @@ impl ReadOptions {
         if self.layer_axis.is_some_and(|axis| axis > 1) {
             return Err(Error::input("⟦layer_axis⟧ must be 0 or 1"));
         }
+        // `row_order` checks the options that it reads.
         self.row_order()?;
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Opens a single array of a file as it is stored, for the matrix commands and the result folder.
+//! Opens a single array of a file as it is stored, without inferring what its axes mean. The matrix commands and the
+//! result folder read their arrays this way.
 
 use std::path::Path;
 
@@ -25,7 +26,7 @@ pub fn open_one_within(spec: &Path, budget: ReadBudget) -> Result<Tensor> {
         ..TablePurpose::default()
     };
     let mut leaves = formats::open(path, purpose, budget, &mut Notices::default())?.into_leaves();
-    let names = listed(leaves.iter().map(|leaf| &leaf.name));
+    let available_names = listed(leaves.iter().map(|leaf| &leaf.name));
     if let Some(wanted) = wanted {
         leaves.retain(|leaf| leaf.name == wanted.trim_start_matches('/'));
     }
@@ -43,8 +44,8 @@ pub fn open_one_within(spec: &Path, budget: ReadBudget) -> Result<Tensor> {
         return Err(Error::bad_file(spec, &skipped.cause));
     }
     let cause = match wanted {
-        Some(name) => format!("it has no tensor '{name}'; pick one as FILE:TENSOR, from {names}"),
-        None => format!("it does not hold just one array; pick one as FILE:TENSOR, from {names}"),
+        Some(name) => format!("it has no tensor '{name}'; pick one as FILE:TENSOR, from {available_names}"),
+        None => format!("it does not hold just one array; pick one as FILE:TENSOR, from {available_names}"),
     };
     Err(Error::bad_file(path, cause))
 }

@@ -1,4 +1,4 @@
-//! Other crates' parsers may panic on a damaged file, which must be an error that names it.
+//! Catches the panics of other crates' parsers, so that a damaged file gives an error and not a crash.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,7 +9,7 @@ thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether a panic on this thread is about to become an error, so that a panic hook should let it pass.
+/// Whether a panic on this thread is about to become an error, so that a panic hook should not report it.
 pub fn catches_panics() -> bool {
     CATCHING.get()
 }

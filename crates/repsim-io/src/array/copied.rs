@@ -1,4 +1,4 @@
-//! A source that is slow to read, copied into the temporary file on first use.
+//! A source that is slow to read, copied into this process's scratch file on first use.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -27,7 +27,7 @@ fn copy_to_scratch(source: &impl Source) -> Result<Storage> {
     let samples = source.samples();
     let row_bytes = source.row_bytes();
     let rows_per_block = (BLOCK_BYTES / row_bytes).max(1);
-    Storage::filled((samples * row_bytes) as u64, |put| {
+    Storage::in_scratch_file((samples * row_bytes) as u64, |put| {
         for start in (0..samples).step_by(rows_per_block) {
             let rows = start..samples.min(start + rows_per_block);
             let mut block = vec![0; rows.len() * row_bytes];

@@ -31,7 +31,8 @@ impl ViewStep {
     }
 }
 
-/// Reads rows of the view that some steps lead to. It owns the whole array, and hides the type of its elements.
+/// A closure that applies the given steps to an array, and reads rows of the resulting view. The closure owns the
+/// array, so that [`MemoryArray`] need not be generic over the type of its elements.
 type ReadView<'a> = dyn Fn(&[ViewStep], Range<usize>, &mut [u8]) -> Result<()> + Send + Sync + 'a;
 
 /// A view of an array in memory. Its steps are applied to the whole array at each read.
@@ -68,11 +69,12 @@ impl<'a> MemoryArray<'a> {
         }
     }
 
-    /// Wraps a layer, which can be read only as it is: reading any other view of it fails.
+    /// Wraps a layer that may lie on a GPU. A layer cannot be sliced or transposed, so a view with any step fails when
+    /// it is read.
     pub fn of_layer(layer: Layer<'a>, shape: &[usize]) -> Self {
-        let whole = layer.clone();
+        let wrapped = layer.clone();
         let read_view = move |steps: &[ViewStep], rows: Range<usize>, out: &mut [u8]| match steps {
-            [] => whole.read(rows, out),
+            [] => wrapped.read(rows, out),
             _ => Err(Error::input(
                 "an array on a GPU must be one layer of samples × features",
             )),

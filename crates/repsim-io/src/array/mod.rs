@@ -20,6 +20,7 @@ pub use checksum::Checksum;
 pub use copied::copied;
 use in_memory::MemoryArray;
 pub use packing::Packing;
+pub use scratch::Sink;
 pub use storage::Storage;
 pub use stored::{Number, NumberFormat};
 pub use tensor::{Tensor, column_major, row_major};
@@ -27,6 +28,7 @@ pub use verified::verified;
 
 /// The number of samples n with n(n − 1)/2 = `pairs`, if there is one.
 pub fn samples_of_pairs(pairs: usize) -> Option<usize> {
+    // n(n − 1) lies between (n − 1)² and n², so its square root rounds down to n − 1.
     let n = (2 * pairs).isqrt() + 1;
     (pairs > 0 && n * (n - 1) / 2 == pairs).then_some(n)
 }
@@ -57,7 +59,7 @@ impl<'a> Array<'a> {
     }
 
     /// Wraps a layer that [`Array::layer`] gives back unchanged, so that it stays on its GPU. `shape` is the layer's
-    /// shape before its further axes were flattened.
+    /// shape before the axes after the first were flattened.
     pub fn of_layer(layer: Layer<'a>, shape: &[usize]) -> Self {
         Self(Backing::Memory(MemoryArray::of_layer(layer, shape)))
     }
@@ -102,8 +104,8 @@ impl<'a> Array<'a> {
         matches!(self.0, Backing::Memory(MemoryArray { layer: Some(_), .. }))
     }
 
-    /// The values of up to `count` rows from the first on. `None` if that would take a read of the whole array, or a
-    /// read from a GPU.
+    /// The values of the first `count` rows, or of all if there are fewer. `None` if the rows are scattered over a
+    /// file, or may lie on a GPU, which makes them slow to read.
     pub(crate) fn first_rows(&self, count: usize) -> Result<Option<Vec<f64>>> {
         let count = count.min(self.samples());
         match &self.0 {
@@ -136,9 +138,9 @@ impl<'a> Array<'a> {
         self.tensor().map_or(Ok(None), Tensor::large_integers_as_text)
     }
 
-    /// Whether even reading [one row](Self::first_row) has to unpack some or all of the array.
-    pub(crate) fn is_compressed(&self) -> bool {
-        self.tensor().is_some_and(Tensor::is_compressed)
+    /// Whether the array's bytes are read through the scratch file, as those of a compressed array are.
+    pub(crate) fn needs_unpacking(&self) -> bool {
+        self.tensor().is_some_and(Tensor::needs_unpacking)
     }
 
     /// A view with a new first axis of length 1.
@@ -152,7 +154,7 @@ impl<'a> Array<'a> {
     /// Fails, with the reason, if the array cannot be read as samples × features.
     pub fn check_layer(&self) -> Result<(), String> {
         match self.shape() {
-            // An array of length 1 is more likely a scalar than the condensed RDM of two samples.
+            // Such a length suggests a condensed RDM. Length 1 would fit two samples, but is more likely a scalar.
             &[len] if len > 1 && samples_of_pairs(len).is_some() => Err(format!(
                 "its shape is [{len}], and a layer needs samples × features; a condensed RDM needs ⟦rdm⟧"
             )),
@@ -164,7 +166,8 @@ impl<'a> Array<'a> {
         }
     }
 
-    /// The array as a layer, with its further axes flattened. A file whose rows are scattered is copied on first use.
+    /// The array as a layer, with the axes after the first flattened. An array whose rows are scattered over its file,
+    /// such as a column-major one, is copied to the scratch file on first use.
     pub fn layer(&self) -> Layer<'a> {
         match &self.0 {
             Backing::File(tensor) if !tensor.rows_are_contiguous() => copied(tensor.clone()),

@@ -1,10 +1,11 @@
 //! Decodes NetCDF's packed values: a fill value stands for NaN, and a scaled integer for a real number.
+//! "Packed" is NetCDF's term, and has nothing to do with compression.
 
 use std::ops::Range;
 
 use repsim_core::{Dtype, Result, Source};
 
-/// How many values are decoded at a time, unless one row is more.
+/// How many values are decoded at a time. A longer row is decoded whole.
 const BLOCK_VALUES: usize = 1 << 19;
 
 /// A stored value stands for NaN if it is a fill value, and otherwise for `value * scale + offset`.
@@ -14,12 +15,12 @@ pub struct Packing {
     pub scale: f64,
     pub offset: f64,
     /// Whether the arithmetic and its result are in f32, and not in f64.
-    pub is_single: bool,
+    pub is_f32: bool,
 }
 
 impl Packing {
     pub(super) fn dtype(&self) -> Dtype {
-        if self.is_single { Dtype::F32 } else { Dtype::F64 }
+        if self.is_f32 { Dtype::F32 } else { Dtype::F64 }
     }
 
     pub(super) fn is_scaled(&self) -> bool {
@@ -31,7 +32,7 @@ impl Packing {
             f64::NAN
         } else if !self.is_scaled() {
             stored
-        } else if self.is_single {
+        } else if self.is_f32 {
             f64::from(stored as f32 * self.scale as f32 + self.offset as f32)
         } else {
             stored * self.scale + self.offset
@@ -48,7 +49,7 @@ impl Packing {
         for (start, block) in starts.zip(out.chunks_mut(block_bytes)) {
             let values = stored.read_f64(start..rows.end.min(start + rows_per_block))?;
             let decoded = values.into_iter().map(|value| self.decode(value));
-            if self.is_single {
+            if self.is_f32 {
                 for (bytes, value) in block.as_chunks_mut().0.iter_mut().zip(decoded) {
                     *bytes = (value as f32).to_le_bytes();
                 }

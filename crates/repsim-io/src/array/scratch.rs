@@ -9,7 +9,10 @@ use repsim_core::{Error, Result};
 
 const WRITE_BUFFER_BYTES: usize = 64 << 10;
 
-/// The file is gone once nothing uses it, however the process ends.
+/// A callback that takes the next block of an array's bytes. Variables of this type are called `put`.
+pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
+/// The file has no name, so the system deletes it once it is closed, even if the process is killed.
 struct ScratchFile {
     file: Mutex<File>,
     /// Where the next region starts.
@@ -18,7 +21,7 @@ struct ScratchFile {
 
 /// The scratch file in use, and the process that made it.
 struct SharedFile {
-    process: u32,
+    process_id: u32,
     file: Weak<ScratchFile>,
 }
 
@@ -33,14 +36,14 @@ impl ScratchFile {
     /// This process's scratch file, which is made if there is none.
     fn shared() -> io::Result<Arc<Self>> {
         static SHARED: Mutex<SharedFile> = Mutex::new(SharedFile {
-            process: 0,
+            process_id: 0,
             file: Weak::new(),
         });
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
 
         // A forked child must not share its parent's file, or their regions would overlap.
-        let process = std::process::id();
-        if shared.process == process
+        let process_id = std::process::id();
+        if shared.process_id == process_id
             && let Some(scratch) = shared.file.upgrade()
         {
             return Ok(scratch);
@@ -51,7 +54,7 @@ impl ScratchFile {
             end: AtomicU64::new(0),
         });
         *shared = SharedFile {
-            process,
+            process_id,
             file: Arc::downgrade(&scratch),
         };
         Ok(scratch)
@@ -90,12 +93,8 @@ pub struct ScratchRegion {
 }
 
 impl ScratchRegion {
-    /// Reserves `len` bytes, and fills them by calling `unpack`, which passes the bytes to its callback a block at a
-    /// time.
-    pub fn fill(
-        len: u64,
-        unpack: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
-    ) -> Result<Self> {
+    /// Reserves `len` bytes, and fills them with the blocks that `unpack` hands to its sink.
+    pub fn fill(len: u64, unpack: impl FnOnce(Sink) -> Result<()>) -> Result<Self> {
         let scratch = ScratchFile::shared().map_err(scratch_error)?;
         let start = scratch.end.fetch_add(len, Ordering::Relaxed);
 

@@ -1,4 +1,7 @@
-//! Where a tensor's bytes lie: in its file, or in a temporary one if they cannot be read in place.
+//! Where a tensor's bytes lie: in its input file, or in this process's scratch file if they cannot be read in place.
+//!
+//! To *unpack* an array is to write its bytes to the scratch file. Usually that decompresses them, but the numbers
+//! parsed from a text table go the same way.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,7 +11,7 @@ use repsim_core::{Error, Result};
 
 use super::checksum::Checksum;
 use super::file;
-use super::scratch::ScratchRegion;
+use super::scratch::{ScratchRegion, Sink};
 
 /// The most that is unpacked into memory to read an array's first rows.
 const MOST_PREFIX_BYTES: u64 = 16 << 20;
@@ -26,8 +29,8 @@ pub enum Storage {
     Unpacked(Arc<Unpacked>),
 }
 
-/// Produces all the bytes, in order, a block at a time. It passes each block to its argument, which is called `put`.
-type Unpack = dyn Fn(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> + Send + Sync;
+/// Produces all of an array's bytes, and hands them to the sink in order, a block at a time.
+type Unpack = dyn Fn(Sink) -> Result<()> + Send + Sync;
 
 /// Bytes that are unpacked on first use, since a worker may need only some layers.
 pub struct Unpacked {
@@ -51,10 +54,7 @@ impl Storage {
     }
 
     /// Storage that is unpacked on first use. `unpack` must give exactly `len` bytes, or fail before it has given more.
-    pub fn lazy(
-        len: u64,
-        unpack: impl Fn(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> + Send + Sync + 'static,
-    ) -> Self {
+    pub fn lazy(len: u64, unpack: impl Fn(Sink) -> Result<()> + Send + Sync + 'static) -> Self {
         Self::Unpacked(Arc::new(Unpacked {
             len,
             unpack: Box::new(unpack),
@@ -62,11 +62,8 @@ impl Storage {
         }))
     }
 
-    /// As [`Storage::lazy`], but unpacked at once.
-    pub fn filled(
-        len: u64,
-        unpack: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
-    ) -> Result<Self> {
+    /// As [`Storage::lazy`], but `unpack` is called at once.
+    pub fn in_scratch_file(len: u64, unpack: impl FnOnce(Sink) -> Result<()>) -> Result<Self> {
         let region = ScratchRegion::fill(len, unpack)?;
         Ok(Self::Unpacked(Arc::new(Unpacked {
             len,
@@ -78,15 +75,15 @@ impl Storage {
 
     /// Copies bytes into the scratch file, so that they need not stay in memory.
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
-        Self::filled(bytes.len() as u64, |put| put(bytes))
+        Self::in_scratch_file(bytes.len() as u64, |put| put(bytes))
     }
 
-    /// Hands a decompressor's bytes to `put`, and fails unless there are `len` of them. `damaged` turns a cause into
-    /// an error.
+    /// Hands a decompressor's bytes to `put`, and fails unless there are `len` of them. `damaged` makes the error for
+    /// a failed read or a wrong size.
     pub fn copy_exact(
         mut reader: impl Read,
         len: u64,
-        put: &mut dyn FnMut(&[u8]) -> Result<()>,
+        put: Sink,
         damaged: impl Fn(&dyn std::fmt::Display) -> Error,
     ) -> Result<()> {
         let mut buffer = vec![0; BLOCK_BYTES];
@@ -104,24 +101,25 @@ impl Storage {
         }
     }
 
-    /// Storage that has at least the first `len` bytes. Lazy storage is unpacked only that far, if that is a small part
-    /// of it.
+    /// Storage that has at least the first `len` bytes. If they are a small part of an array that is not unpacked yet,
+    /// only they are unpacked. Otherwise the result is this same storage.
     pub fn prefix(&self, len: u64) -> Result<Self> {
         let Self::Unpacked(unpacked) = self else {
             return Ok(self.clone());
         };
         let is_unpacked_already = unpacked.region.get().is_some();
-        if is_unpacked_already || len > MOST_PREFIX_BYTES.min(unpacked.len / 4) {
+        let is_small_part = len <= MOST_PREFIX_BYTES.min(unpacked.len / 4);
+        if is_unpacked_already || !is_small_part {
             return Ok(self.clone());
         }
 
-        // `unpack` stops early only if `put` fails. So `put` fails on purpose once it has `len` bytes, unless it has
-        // the whole array.
-        let can_stop_with = |bytes: &[u8]| (len..unpacked.len).contains(&(bytes.len() as u64));
+        // `unpack` stops early only if its sink fails. So the sink below fails on purpose, once it has at least `len`
+        // bytes but not yet the whole array.
+        let has_prefix_but_not_all = |bytes: &[u8]| (len..unpacked.len).contains(&(bytes.len() as u64));
         let mut bytes = Vec::new();
         let outcome = (unpacked.unpack)(&mut |block| {
             bytes.extend_from_slice(block);
-            if can_stop_with(&bytes) {
+            if has_prefix_but_not_all(&bytes) {
                 Err(Error::failure("enough has been unpacked"))
             } else {
                 Ok(())
@@ -130,13 +128,14 @@ impl Storage {
 
         match outcome {
             Ok(()) => {
-                // The whole array came in one block. Keep it, so that it need not be unpacked again.
+                // The block that completed the prefix also completed the array. Keep it all, so that it need not be
+                // unpacked again.
                 let fill = || ScratchRegion::fill(unpacked.len, |put| put(&bytes));
                 unpacked.region.get_or_init(fill);
                 Ok(self.clone())
             }
             // This is the deliberate stop.
-            Err(_) if can_stop_with(&bytes) => Self::copy_of(&bytes[..len as usize]),
+            Err(_) if has_prefix_but_not_all(&bytes) => Self::copy_of(&bytes[..len as usize]),
             Err(error) => Err(error),
         }
     }

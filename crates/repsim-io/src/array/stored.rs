@@ -15,8 +15,8 @@ pub struct NumberFormat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number {
     Float(Dtype),
-    /// An 8-bit float with 4 or 5 bits of exponent. With `unsigned_zero` there is no −0: its bit pattern is the only
-    /// NaN.
+    /// An 8-bit float with 4 or 5 bits of exponent. With `unsigned_zero` there is no −0: the byte 0x80, which would be
+    /// −0, is the format's only NaN.
     Float8 {
         exponent_bits: u8,
         unsigned_zero: bool,
@@ -103,13 +103,14 @@ impl NumberFormat {
         }
     }
 
-    /// Whether the stored bytes are already those of the [`NumberFormat::dtype`].
-    pub fn is_plain(self) -> bool {
+    /// Whether a stored value already is a little-endian float of its [`NumberFormat::dtype`].
+    pub fn needs_no_conversion(self) -> bool {
         matches!(self.number, Number::Float(_)) && !self.big_endian && !self.negated
     }
 
     /// Converts one value to its [`NumberFormat::dtype`].
     pub fn convert(self, stored: &[u8], out: &mut [u8]) {
+        // The value's bytes in little-endian order, padded with zeros.
         let mut bytes = [0; 8];
         bytes[..stored.len()].copy_from_slice(stored);
         if self.big_endian {

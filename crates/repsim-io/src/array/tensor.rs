@@ -30,7 +30,8 @@ pub struct Tensor {
     strides: Vec<usize>,
 }
 
-/// Evenly spaced values of a tensor, and their spacing in the output. All fields count values, not bytes.
+/// A run: `count` values that lie `stride` apart in a tensor, and go `out_stride` apart in the output. All fields count
+/// values, not bytes.
 struct StridedRun {
     /// The first value's distance from the start of the tensor.
     first: usize,
@@ -54,9 +55,9 @@ pub fn column_major(shape: &[usize]) -> Vec<usize> {
     reversed(&row_major(&reversed(shape)))
 }
 
-/// The size in bytes of an array of f64 with this shape. An axis of length 0 counts as length 1. `None` if that
-/// overflows.
-fn expanded_bytes(shape: &[usize]) -> Option<usize> {
+/// The size of an array of this shape if every value is an f64, the widest type that it may be read as. An axis of
+/// length 0 counts as length 1, so that the other axes are still checked. `None` if the size overflows.
+fn bytes_as_f64(shape: &[usize]) -> Option<usize> {
     let mut bytes = size_of::<f64>();
     for &len in shape {
         bytes = bytes.checked_mul(len.max(1))?;
@@ -64,27 +65,28 @@ fn expanded_bytes(shape: &[usize]) -> Option<usize> {
     Some(bytes)
 }
 
-/// The bytes from the start of an array's first value to the end of its last. `None` if no such array can exist.
+/// The bytes from the start of an array's first value to the end of its last. `None` if the strides do not match the
+/// shape, or if a size overflows.
 fn extent_bytes(shape: &[usize], strides: &[usize], value_bytes: usize) -> Option<u64> {
-    if strides.len() != shape.len() || expanded_bytes(shape).is_none() {
+    if strides.len() != shape.len() || bytes_as_f64(shape).is_none() {
         return None;
     }
-    let mut values = 1usize;
+    let mut spanned_values = 1usize;
     for (&len, &stride) in shape.iter().zip(strides) {
-        values = values.checked_add(len.saturating_sub(1).checked_mul(stride)?)?;
+        spanned_values = spanned_values.checked_add(len.saturating_sub(1).checked_mul(stride)?)?;
     }
-    let bytes = values.checked_mul(value_bytes)?;
+    let bytes = spanned_values.checked_mul(value_bytes)?;
     Some(if shape.contains(&0) { 0 } else { bytes as u64 })
 }
 
 impl Tensor {
     /// The row-major array of `shape` that starts `offset` bytes into the file.
     pub fn new(path: &Path, offset: u64, dtype: Dtype, shape: Vec<usize>) -> Self {
-        Self::plain(Storage::file(path), offset, dtype, shape)
+        Self::in_storage(Storage::file(path), offset, dtype, shape)
     }
 
     /// As [`Tensor::new`], in any storage.
-    pub(crate) fn plain(storage: Storage, offset: u64, dtype: Dtype, shape: Vec<usize>) -> Self {
+    pub(crate) fn in_storage(storage: Storage, offset: u64, dtype: Dtype, shape: Vec<usize>) -> Self {
         let stored = Number::Float(dtype).into();
         Self {
             storage,
@@ -96,7 +98,7 @@ impl Tensor {
         }
     }
 
-    /// An array that must lie within `bytes` of `storage`.
+    /// An array that starts at `bytes.start` of `storage`. Fails if it would reach beyond `bytes.end`.
     pub(crate) fn strided(
         storage: Storage,
         bytes: Range<u64>,
@@ -107,11 +109,11 @@ impl Tensor {
         limits::check("axes", shape.len() as u64, limits::AXES)?;
         let extent = extent_bytes(&shape, &strides, stored.bytes());
         let end = extent.and_then(|extent| extent.checked_add(bytes.start));
-        limits::check_size(bytes.end, end)?;
+        limits::check_not_truncated(bytes.end, end)?;
 
         // A stride of 0 repeats values, so the file's size does not bound such an array.
         if strides.contains(&0) {
-            let expanded = expanded_bytes(&shape).unwrap_or(usize::MAX);
+            let expanded = bytes_as_f64(&shape).unwrap_or(usize::MAX);
             limits::check(
                 "bytes once it is expanded",
                 expanded as u64,
@@ -130,19 +132,21 @@ impl Tensor {
     }
 
     /// A view whose stored values are decoded by `packing` as they are read.
-    pub(crate) fn decoded(self, packing: Packing) -> Self {
+    pub(crate) fn with_packing(self, packing: Packing) -> Self {
         Self {
             packing: Some(packing.into()),
             ..self
         }
     }
 
-    /// Whether the tensor is read from a copy in the temporary folder. `Array::layer` copies one with scattered rows.
+    /// Whether its layer is read from a copy in the scratch file. That holds if it needs unpacking, and also if its
+    /// rows are scattered, since `Array::layer` then copies it.
     pub(crate) fn is_unpacked(&self) -> bool {
-        self.is_compressed() || !self.rows_are_contiguous()
+        self.needs_unpacking() || !self.rows_are_contiguous()
     }
 
-    pub(super) fn is_compressed(&self) -> bool {
+    /// Whether its bytes are read through the scratch file, as those of a compressed array are.
+    pub(super) fn needs_unpacking(&self) -> bool {
         matches!(self.storage, Storage::Unpacked(_))
     }
 
@@ -177,7 +181,9 @@ impl Tensor {
             Number::Unsigned(8) => |bits: u64| bits.to_string(),
             _ => return Ok(None),
         };
-        if self.packing.is_some() && self.read_all()?.iter().any(|value| value.is_nan()) {
+        // Only a packing's fill values can turn an integer into NaN.
+        let has_missing = self.packing.is_some() && self.read_all()?.iter().any(|value| value.is_nan());
+        if has_missing {
             return Ok(None);
         }
 
@@ -202,6 +208,7 @@ impl Tensor {
         &self.shape
     }
 
+    /// Whether its values are stored as floats, or are integers that a packing scales.
     pub(crate) fn holds_floats(&self) -> bool {
         matches!(self.stored.number, Number::Float(_) | Number::Float8 { .. })
             || self.packing.as_ref().is_some_and(|packing| packing.is_scaled())
@@ -227,6 +234,7 @@ impl Tensor {
         part
     }
 
+    /// A view with `axis` moved before the other axes.
     pub(super) fn to_front(&self, axis: usize) -> Self {
         let mut moved = self.clone();
         moved.shape[..=axis].rotate_right(1);
@@ -240,12 +248,13 @@ impl Tensor {
         head.shape[0] = rows;
 
         let axes = head.shape.iter().zip(&head.strides);
-        let last_value: usize = axes.map(|(len, stride)| (len - 1) * stride).sum();
-        let end = self.offset + ((last_value + 1) * self.stored.bytes()) as u64;
+        let last_value_index: usize = axes.map(|(len, stride)| (len - 1) * stride).sum();
+        let end = self.offset + ((last_value_index + 1) * self.stored.bytes()) as u64;
         head.storage = self.storage.prefix(end)?;
         Ok(head)
     }
 
+    /// A view with a new first axis of length 1.
     pub(super) fn as_one_row(&self) -> Self {
         let mut row = self.clone();
         row.strides.insert(0, self.shape.iter().product());
@@ -253,10 +262,11 @@ impl Tensor {
         row
     }
 
-    /// Whether each row lies in one piece, in row-major order.
+    /// Whether the values of each row are adjacent, in row-major order. There may be gaps between the rows.
     pub(super) fn rows_are_contiguous(&self) -> bool {
-        let contiguous = row_major(&self.shape);
-        (1..self.shape.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == contiguous[axis])
+        let contiguous_strides = row_major(&self.shape);
+        (1..self.shape.len())
+            .all(|axis| self.shape[axis] == 1 || self.strides[axis] == contiguous_strides[axis])
     }
 
     /// Reads one run of values, and converts them to the tensor's dtype.
@@ -264,7 +274,7 @@ impl Tensor {
         let stored_bytes = self.stored.bytes();
         let out_bytes = self.dtype().bytes();
         let offset_of = |index: usize| self.offset + ((run.first + index * run.stride) * stored_bytes) as u64;
-        if self.stored.is_plain() && run.stride == 1 && run.out_stride == 1 {
+        if self.stored.needs_no_conversion() && run.stride == 1 && run.out_stride == 1 {
             return self
                 .storage
                 .read_at(offset_of(0), &mut out[..run.count * stored_bytes]);
@@ -293,28 +303,24 @@ impl Tensor {
     /// Reads the array of this shape and these strides that starts at value `first`, into `out` in row-major order.
     ///
     /// Runs go along the axis whose values lie closest together, once for each index of the other axes.
-    fn read_strided(
-        &self,
-        first: usize,
-        mut shape: Vec<usize>,
-        strides: &[usize],
-        out: &mut [u8],
-    ) -> Result<()> {
+    fn read_strided(&self, first: usize, shape: Vec<usize>, strides: &[usize], out: &mut [u8]) -> Result<()> {
         let out_strides = row_major(&shape);
         // An axis of length 1 ranks last, since its runs would have one value each.
         let run_axis = (0..shape.len())
             .min_by_key(|&axis| (shape[axis] == 1, strides[axis]))
             .unwrap_or(0);
-        // From here on, `shape` is that of the grid of runs.
-        let run_len = std::mem::replace(&mut shape[run_axis], 1);
+        let run_len = shape[run_axis];
+        let mut runs_per_axis = shape;
+        runs_per_axis[run_axis] = 1;
 
-        for run_number in 0..shape.iter().product() {
+        for run_number in 0..runs_per_axis.iter().product() {
+            // Unravel the run's number into an index along each axis.
             let mut start = first;
             let mut out_start = 0;
             let mut rest: usize = run_number;
-            for axis in (0..shape.len()).rev() {
-                let index = rest % shape[axis];
-                rest /= shape[axis];
+            for axis in (0..runs_per_axis.len()).rev() {
+                let index = rest % runs_per_axis[axis];
+                rest /= runs_per_axis[axis];
                 start += index * strides[axis];
                 out_start += index * out_strides[axis];
             }

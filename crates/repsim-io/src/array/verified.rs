@@ -1,7 +1,8 @@
-//! A layer that compares checksums once all its rows have been read, as happens in the engine's first pass over it.
+//! Wraps a layer so that its arrays' checksums are verified once all the layer's rows have been read, as happens in
+//! the engine's first pass over it.
 //!
-//! `Checksum` compares by itself only once nearly all its bytes have been read. That never happens if the layer is a
-//! subset of the samples, one token, or one slice of a stack.
+//! A `Checksum` verifies itself only once nearly all of its array has been read. That never happens if the layer is
+//! just a part of the array, such as a subset of the samples, one token, or one of several RDMs.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};

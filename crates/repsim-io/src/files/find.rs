@@ -1,4 +1,5 @@
-//! Expands the user's files, folders and patterns into the files to read.
+//! Expands the user's files, folders and patterns into the files to read. A pattern is a path with fields, such as
+//! `rdms/sub-{subject}.csv`.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -21,13 +22,14 @@ pub type Files = BTreeMap<PathBuf, InputPath>;
 struct Argument<'a> {
     /// Its index among the paths of its side: the zoo, or what the zoo is scored against.
     index: usize,
-    /// The folder below which its models are named.
+    /// The folder that its models' names are relative to.
     root: &'a Path,
     /// The `TENSOR` of `PATH:TENSOR`.
     tensor: Option<&'a str>,
 }
 
-/// A file's path with its folder made canonical. The file keeps its own name even if it is a link, as in a download cache.
+/// A file's path with its folder made canonical. The file's own name is kept even if the file is a symbolic link, as
+/// those in a download cache are.
 pub(super) fn with_canonical_folder(file: &Path) -> Result<PathBuf> {
     let folder = folder_of(file)
         .canonicalize()
@@ -42,17 +44,17 @@ pub fn find(paths: &[PathBuf], reading: &mut ReadContext) -> Result<Files> {
         add_argument(&mut files, index, spec, reading)?;
     }
 
-    // The shards of a file are read through that file.
+    // The shards that a safetensors index lists are read through that index, and so are not inputs of their own.
     for shard in Vec::from_iter(files.keys().flat_map(|file| formats::shards_of(file))) {
         files.remove(&shard);
     }
 
-    // A file of groups or of a split is no layer, unless the user also named it as one.
+    // A file given to `--groups` or `--test` holds no layer, unless the user also typed its path as an input.
     for labels in [&reading.options.groups, &reading.options.test] {
         if let Some(Labels::File(label_file)) = labels
             && let Ok(label_file) = with_canonical_folder(label_file)
         {
-            files.retain(|path, given| given.is_named || *path != label_file);
+            files.retain(|path, input| input.is_named || *path != label_file);
         }
     }
     Ok(files)
@@ -86,7 +88,7 @@ fn add_argument(files: &mut Files, index: usize, spec: &Path, reading: &mut Read
     };
     let root = if is_folder { &path } else { folder_of(&path) };
     let argument = Argument { index, root, tensor };
-    add_match(files, Match::plain(path.clone()), &argument, reading)
+    add_match(files, Match::without_fields(path.clone()), &argument, reading)
 }
 
 /// Adds a file, or the files of a folder.
@@ -100,9 +102,9 @@ fn add_match(
     reading: &mut ReadContext,
 ) -> Result<()> {
     let path = matched.path;
-    // A match without fields is a path that the user typed out, and not one that a pattern found.
-    let is_named = matched.fields.is_empty();
-    let common = InputPath {
+    // Only a path that a pattern found has fields.
+    let is_typed_out = matched.fields.is_empty();
+    let base_input = InputPath {
         input: argument.index,
         root: argument.root.into(),
         fields: matched.fields,
@@ -113,38 +115,38 @@ fn add_match(
         for file in activation_files_in(&path, reading)? {
             let relative = file.strip_prefix(&path).unwrap_or(&file);
             let model_path = matched.model_path.join(relative);
-            let given = files.entry(file).or_insert(InputPath {
+            let input = files.entry(file).or_insert(InputPath {
                 model_path,
-                ..common.clone()
+                ..base_input.clone()
             });
             // A folder's files are read whole.
-            given.tensors.clear();
+            input.tensors.clear();
         }
         return Ok(());
     }
-    if !is_named && !formats::may_hold_activations(&path) {
+    if !is_typed_out && !formats::may_hold_activations(&path) {
         reading
             .notices
             .skip(display_path(&path), "skipped: not an activation file");
         return Ok(());
     }
 
-    let is_whole_already = files.get(&path).is_some_and(|given| given.tensors.is_empty());
-    let given = files.entry(path).or_insert(InputPath {
+    let is_whole_already = files.get(&path).is_some_and(|input| input.tensors.is_empty());
+    let input = files.entry(path).or_insert(InputPath {
         model_path: matched.model_path,
         has_fields_in_name: matched.has_fields_in_name,
-        ..common
+        ..base_input
     });
-    given.is_named |= is_named;
+    input.is_named |= is_typed_out;
     match argument.tensor {
-        Some(tensor) if !is_whole_already => given.tensors.push(tensor.trim_start_matches('/').into()),
+        Some(tensor) if !is_whole_already => input.tensors.push(tensor.trim_start_matches('/').into()),
         // This argument or an earlier one asks for the whole file.
-        Some(_) | None => given.tensors.clear(),
+        Some(_) | None => input.tensors.clear(),
     }
     Ok(())
 }
 
-/// The activation files in a folder and its subfolders. One note covers the other files.
+/// The activation files in a folder and its subfolders. All other files are reported as skipped, in one note.
 fn activation_files_in(folder: &Path, reading: &mut ReadContext) -> Result<Vec<PathBuf>> {
     let fail = |cause: &dyn Display| Error::input(cause).about(display_path(folder));
     let entries = WalkDir::new(folder)
@@ -183,7 +185,8 @@ fn activation_files_in(folder: &Path, reading: &mut ReadContext) -> Result<Vec<P
     Ok(activation_files)
 }
 
-/// A walk ignores hidden files, read-me files, and result folders, whose matrices would pass for layers.
+/// Whether the search of a folder passes over `path` without a note. That includes repsim's own result folders, whose
+/// matrices would be mistaken for layers.
 fn is_ignored(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with('.') || name == "__MACOSX" || name == "README.md" || is_result_folder(path)

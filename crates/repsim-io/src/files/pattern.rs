@@ -1,4 +1,7 @@
 //! Paths with fields, such as `rdms/sub-{subject}_{region}.csv`, and the files that match them.
+//!
+//! A field that is named after an axis, as `{subject}` is, lays its files along that axis of one model. The value
+//! of any other field, such as `{region}`, stays in the name.
 
 use std::path::{Path, PathBuf};
 
@@ -7,19 +10,19 @@ use repsim_core::{Error, Result};
 use super::template::Template;
 use crate::infer::Field;
 
-/// A file or folder that has a pattern's form.
+/// A file or folder that matches a pattern.
 pub struct Match {
     pub path: PathBuf,
-    /// The path without the values of the fields that are axes. The files along an axis share it.
+    /// The path without the values of the fields that are axes, such as `rdms/IT.csv` for `rdms/sub-01_IT.csv`. The
+    /// files of one model share it.
     pub model_path: PathBuf,
     pub fields: Vec<Field>,
-    /// Whether the last name of the path holds a field.
+    /// Whether the path's last component holds a field.
     pub has_fields_in_name: bool,
 }
 
 impl Match {
-    /// The match of a path that has no fields.
-    pub fn plain(path: PathBuf) -> Self {
+    pub fn without_fields(path: PathBuf) -> Self {
         Self {
             model_path: path.clone(),
             path,
@@ -33,8 +36,8 @@ impl Match {
 pub struct Pattern {
     /// The folders before the first field.
     pub root: PathBuf,
-    /// The names of the folders and the file below the root.
-    names: Vec<String>,
+    /// The path's components below the root, with their fields still in braces.
+    components: Vec<String>,
     /// The `TENSOR` of `PATH:TENSOR`.
     pub tensor: Option<String>,
 }
@@ -48,39 +51,39 @@ impl Pattern {
         }
         let (path, tensor) = split_tensor(&text);
 
-        let mut names = Vec::from_iter(
+        let mut components = Vec::from_iter(
             Path::new(path)
                 .iter()
                 .map(|name| name.to_string_lossy().into_owned()),
         );
-        let root_len = names
+        let root_len = components
             .iter()
             .take_while(|name| !Template::new(name).has_fields())
             .count();
-        let root = Path::new(".").join(PathBuf::from_iter(names.drain(..root_len)));
+        let root = Path::new(".").join(PathBuf::from_iter(components.drain(..root_len)));
         let root = root
             .canonicalize()
             .map_err(|cause| Error::bad_file(spec, cause))?;
 
-        for name in &names {
+        for name in &components {
             Template::new(name)
                 .check_matchable()
                 .map_err(|cause| Error::bad_file(spec, cause))?;
         }
         Ok(Some(Self {
             root,
-            names,
+            components,
             tensor: tensor.map(Into::into),
         }))
     }
 
     /// Every file or folder that has the pattern's form.
     pub fn matches(&self) -> Vec<Match> {
-        let mut matches = vec![Match::plain(self.root.clone())];
-        for name in &self.names {
+        let mut matches = vec![Match::without_fields(self.root.clone())];
+        for component in &self.components {
             matches = matches
                 .iter()
-                .flat_map(|folder| matches_in(folder, name))
+                .flat_map(|folder| matches_in(folder, component))
                 .collect();
         }
         matches
@@ -89,10 +92,10 @@ impl Pattern {
 
 /// Splits `PATH:TENSOR` at the first colon after the last field.
 fn split_tensor(spec: &str) -> (&str, Option<&str>) {
-    let last_field = spec.rfind('}').unwrap_or(0);
-    match spec[last_field..].find(':') {
+    let last_brace = spec.rfind('}').unwrap_or(0);
+    match spec[last_brace..].find(':') {
         Some(distance) => {
-            let colon = last_field + distance;
+            let colon = last_brace + distance;
             (&spec[..colon], Some(spec[colon + 1..].trim_start_matches('/')))
         }
         None => (spec, None),
@@ -137,6 +140,7 @@ fn matches_in(folder: &Match, pattern: &str) -> Vec<Match> {
 /// A matched name without the fields that are axes: `sub-01_IT.csv` gives `IT.csv` for `sub-{subject}_IT.csv`. A file
 /// keeps its extension. If nothing else is left of its name, the result is empty, and the folder names the model.
 fn model_name(pattern: &str, fields: &[Field], is_file: bool) -> String {
+    // An ending with a field in it, as in `acts.{subject}`, is no extension.
     if is_file
         && let Some((stem, extension)) = pattern.trim_end_matches(".gz").rsplit_once('.')
         && !extension.contains('}')

@@ -14,8 +14,9 @@ use crate::table::TablePurpose;
 /// Reads the headers of one side's files.
 pub fn read(files: &Files, side: Side, reading: &mut ReadContext) -> Result<Vec<InputFile>> {
     let mut opened = Vec::new();
-    for (path, given) in files {
-        if !given.is_named && serves_folder(path, reading.options) {
+    for (path, input) in files {
+        // A file such as `ids.txt` describes the other files in its folder, unless the user typed its path as an input.
+        if !input.is_named && serves_folder(path, reading.options) {
             reading.notices.skip(
                 display_path(path),
                 "read as its folder's labels or mask, and not as a layer",
@@ -23,15 +24,15 @@ pub fn read(files: &Files, side: Side, reading: &mut ReadContext) -> Result<Vec<
             continue;
         }
 
-        // `table.csv.gz` is the model `table`, unless `table.csv` is one too.
-        let mut given = given.clone();
-        let plain = formats::plain_path(path);
-        if !files.contains_key(&plain) {
-            given.model_path = formats::plain_path(&given.model_path);
+        // `table.csv.gz` is the model `table`, unless `table.csv` is an input too and needs that name.
+        let mut input = input.clone();
+        let inner_path = formats::without_outer_suffix(path);
+        if !files.contains_key(&inner_path) {
+            input.model_path = formats::without_outer_suffix(&input.model_path);
         }
-        let stem = plain.file_stem().unwrap_or_default().to_string_lossy();
+        let stem = inner_path.file_stem().unwrap_or_default().to_string_lossy();
 
-        let mut file = InputFile::new(path, stem.into_owned(), given, side, reading);
+        let mut file = InputFile::new(path, stem.into_owned(), input, side, reading);
         let purpose = reading.purpose(&file.origin, &file.stem);
         let node = formats::open(path, purpose, reading.options.budget, &mut reading.notices);
         if let Some(node) = reading.skip_if_bad(node)? {
@@ -42,16 +43,18 @@ pub fn read(files: &Files, side: Side, reading: &mut ReadContext) -> Result<Vec<
     Ok(opened)
 }
 
-/// Reads `FILE` or `FILE:PART`, which holds labels or a mask. Text comes as its lines.
+/// Reads `FILE` or `FILE:TENSOR`, which holds labels or a mask. A text file is only split into lines, and not parsed as
+/// a table.
 pub fn open_labels(spec: &Path) -> Result<LabelFile> {
-    let (path, part) = formats::split_spec(spec);
-    let plain = formats::plain_path(path);
-    let ending = plain
+    let (path, tensor) = formats::split_spec(spec);
+    let inner_path = formats::without_outer_suffix(path);
+    let ending = inner_path
         .extension()
         .unwrap_or_default()
         .to_string_lossy()
         .to_lowercase();
 
+    // A file with an unknown extension is taken for text too.
     let is_text = ["txt", "csv", "tsv"].contains(&ending.as_str()) || !formats::may_hold_activations(path);
     let node = if is_text {
         formats::open_lines(path)?
@@ -65,7 +68,7 @@ pub fn open_labels(spec: &Path) -> Result<LabelFile> {
     };
     Ok(LabelFile {
         path: with_canonical_folder(path)?,
-        part: part.map(Into::into),
+        part: tensor.map(Into::into),
         ending,
         is_text,
         node,

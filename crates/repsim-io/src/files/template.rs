@@ -8,7 +8,7 @@ const MOST_FIELDS: usize = 6;
 
 #[derive(Clone, Copy)]
 enum Segment<'a> {
-    /// Text that a name must have as it is.
+    /// Literal text.
     Text(&'a str),
     /// The name between a pair of braces.
     Field(&'a str),
@@ -24,7 +24,7 @@ fn is_field_name(name: &str) -> bool {
 }
 
 impl<'a> Template<'a> {
-    /// From the first `{` that starts no field on, the rest is text.
+    /// Cuts `text` at its fields. If a `{` starts no valid field, it and everything after it are literal text.
     pub fn new(mut text: &'a str) -> Self {
         let mut segments = Vec::new();
         while let Some((before, rest)) = text.split_once('{')
@@ -82,8 +82,10 @@ impl<'a> Template<'a> {
         Ok(())
     }
 
-    /// If `name` fits the template, the `known` fields followed by the template's own, with their values. Where `name`
-    /// can be cut in several ways, the fields that are axes, such as `{subject}`, get the shortest values.
+    /// The values that `name` gives the template's fields, or `None` if it does not fit. The result starts with
+    /// `known`, the fields that the folders above have set.
+    ///
+    /// Where `name` can be cut in several ways, the fields that are axes, such as `{subject}`, get the shortest values.
     pub fn match_name(&self, name: &str, known: &[Field]) -> Option<Vec<Field>> {
         let bytes_in_axes = |fields: &Vec<Field>| -> usize {
             let axes = fields.iter().filter(|field| field.axis().is_some());
@@ -94,10 +96,11 @@ impl<'a> Template<'a> {
             .min_by_key(bytes_in_axes)
     }
 
-    /// What a name says apart from its axes: `sub-{subject}_{region}` leaves the region, and `sub-{subject}_IT` leaves `IT`.
+    /// The name that is left when the axes are taken out: `sub-{subject}_{region}` leaves the region's value, and
+    /// `sub-{subject}_IT` leaves `IT`. A word is the literal text between two underscores, and one that touches an
+    /// axis, as `sub-` does, goes with the axis.
     pub fn without_axes(&self, fields: &[Field]) -> String {
         let mut kept = Vec::<String>::new();
-        // The text since the last underscore, which is dropped if it adjoins an axis.
         let mut word = String::new();
         let mut word_has_axis = false;
 
@@ -107,7 +110,9 @@ impl<'a> Template<'a> {
                 Segment::Field(name) if Axis::named(name).is_some() => {
                     // In `sub_{subject}`, the previous word `sub` only abbreviates the axis, so it is dropped.
                     if word.is_empty() {
-                        kept.pop_if(|previous| name.starts_with(&previous.to_lowercase()));
+                        let abbreviates_axis =
+                            |previous: &mut String| name.starts_with(&previous.to_lowercase());
+                        kept.pop_if(abbreviates_axis);
                     }
                     word_has_axis = true;
                 }
@@ -118,9 +123,9 @@ impl<'a> Template<'a> {
                             word.push(letter);
                             continue;
                         }
-                        let label = word.trim_matches(['-', '.', ' ']);
-                        if !word_has_axis && !label.is_empty() {
-                            kept.push(label.into());
+                        let trimmed = word.trim_matches(['-', '.', ' ']);
+                        if !word_has_axis && !trimmed.is_empty() {
+                            kept.push(trimmed.into());
                         }
                         word.clear();
                         word_has_axis = false;
@@ -158,7 +163,7 @@ fn assignments(segments: &[Segment], name: &str, known: &[Field]) -> Vec<Vec<Fie
         return after_prefix(value);
     }
 
-    // A new field may take any start of the name that is not empty.
+    // Try each non-empty prefix of the name as the new field's value.
     let mut results = Vec::new();
     for (start, letter) in name.char_indices() {
         let (value, rest) = name.split_at(start + letter.len_utf8());

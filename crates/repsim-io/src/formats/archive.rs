@@ -1,4 +1,7 @@
 //! Zip files: NumPy's `.npz`, and PyTorch's `.pt` and `.pth`.
+//!
+//! A *member* is one file in the archive. It is listed twice: in the central directory at the archive's end, and in a
+//! local header before its contents.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -11,14 +14,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use repsim_core::Error;
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::array::{Checksum, Storage};
+use crate::array::{Checksum, Sink, Storage};
 use crate::limits;
 use crate::node::Fault;
 
 /// Where a member's name starts within its local header.
 const LOCAL_NAME_OFFSET: u64 = 30;
 /// A member is small if its compressed size is below the archive's size divided by this number.
-const MANY_MEMBERS: u64 = 64;
+const SMALL_MEMBER_DIVISOR: u64 = 64;
 
 type ZipReader = ZipArchive<BufReader<File>>;
 
@@ -29,8 +32,8 @@ pub struct Archive {
     size: u64,
     /// The members that have been located. Several tensors may lie in one, which is then checked or unpacked once.
     member_cache: HashMap<String, Member>,
-    /// An open reader that is kept after a small member is unpacked, for the next member to reuse. The file is opened
-    /// again only when a member is unpacked, so that a zoo does not hold all its files open.
+    /// A reader that the compressed members pass on to each other, to save reading the central directory again. They do
+    /// not share `zip`, since that would keep every file of a zoo open.
     idle_reader: Arc<Mutex<Option<ZipReader>>>,
 }
 
@@ -75,7 +78,8 @@ impl Archive {
         })
     }
 
-    /// The members' names. No checksum covers them, so each is compared with its copy in the member's local header.
+    /// The members' names. No checksum covers them, so each name in the central directory is compared with its
+    /// copy in the local header.
     pub fn checked_names(&mut self) -> Result<Vec<String>, Fault> {
         let file = Storage::File(self.path.clone());
         let mut names = Vec::new();
@@ -124,7 +128,7 @@ impl Archive {
         if entry.compression() == CompressionMethod::Stored
             && let Some(start) = entry.data_start()
         {
-            limits::check_size(self.size, start.checked_add(len))?;
+            limits::check_not_truncated(self.size, start.checked_add(len))?;
             let bytes = start..start + len;
             let storage = match entry.crc32() {
                 // PyTorch can be told to write no checksums, and then leaves them at 0.
@@ -139,7 +143,7 @@ impl Archive {
             path: self.path.clone(),
             name: name.to_owned(),
             len,
-            is_small: entry.compressed_size() < self.size / MANY_MEMBERS,
+            is_small: entry.compressed_size() < self.size / SMALL_MEMBER_DIVISOR,
             idle_reader: self.idle_reader.clone(),
         };
         Ok(Member {
@@ -161,7 +165,7 @@ struct CompressedMember {
 
 impl CompressedMember {
     /// Hands the uncompressed bytes to `put`, in order.
-    fn unpack(&self, put: &mut dyn FnMut(&[u8]) -> repsim_core::Result<()>) -> repsim_core::Result<()> {
+    fn unpack(&self, put: Sink) -> repsim_core::Result<()> {
         let damaged =
             |cause: &dyn Display| Error::bad_file(&self.path, format!("'{}' is damaged: {cause}", self.name));
         let lock = || self.idle_reader.lock().unwrap_or_else(PoisonError::into_inner);

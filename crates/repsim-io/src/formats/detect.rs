@@ -36,9 +36,10 @@ impl Format {
             [] if extension == "txt" => Ok(Self::EmptyText),
             [] => Err("the file is empty".into()),
             _ if signature.starts_with(b"\x93NUMPY") => Ok(Self::Npy),
-            // Safetensors starts with its header's length as a u64, and then the header's JSON. That length may look
-            // like a pickle's first bytes, so this rule comes before the one for pickles.
+            // Safetensors starts with its header's length as a u64, whose upper four bytes are 0, and then the header's
+            // JSON. The lower bytes may look like another format's signature, so this rule comes early.
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(Self::Safetensors),
+            // A zip file starts with a member's header (3, 4), or with its end record (5, 6) if it is empty.
             [b'P', b'K', 3 | 5, 4 | 6, ..] => Ok(Self::Zip),
             _ if signature.starts_with(b"version https://git-lfs") => {
                 Err("it is a Git LFS pointer; run `git lfs pull` to get the data".into())
@@ -47,6 +48,7 @@ impl Format {
             _ if paths::is_text_table(path) => Ok(Self::TextTable),
             _ if signature.starts_with(b"MATLAB 7.3") => Ok(Self::Mat73),
             _ if signature.starts_with(b"MATLAB") => Ok(Self::Mat5),
+            // The fourth byte is the format's version.
             [b'C', b'D', b'F', 1 | 2 | 5, ..] => Ok(Self::ClassicNetcdf),
             _ if signature.starts_with(b"PAR1") => Ok(Self::Parquet),
             _ if signature.starts_with(b"\x89HDF") => Ok(Self::Hdf5),

@@ -16,7 +16,7 @@ pub fn too_long_node() -> Node<'static> {
 }
 
 /// The error for a list that is too long, and may hold the ids.
-pub fn refusal(name: &str) -> Fault {
+pub fn too_long_error(name: &str) -> Fault {
     format!(
         "'{name}' may hold the ids, and has over {} MiB of text; save shorter ones, name others with ⟦ids⟧, or give \
          ⟦ids none⟧ to match rows by position",
@@ -34,11 +34,12 @@ pub fn check_no_ids_skipped(name: &str, node: &Node, purpose: TablePurpose) -> R
         return Ok(());
     }
 
+    // A node from `too_long_node` is recognised by its text.
     let is_too_long = node
         .skip_reason()
         .is_some_and(|skipped| skipped.cause == TOO_LONG);
     if is_too_long && may_be_ids(name, purpose) {
-        Err(refusal(name))
+        Err(too_long_error(name))
     } else {
         Ok(())
     }

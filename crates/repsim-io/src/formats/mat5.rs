@@ -22,7 +22,8 @@ const HEADER_BYTES: u64 = 128;
 /// The header ends in `MI` if the file is big-endian, and in `IM` otherwise.
 const BYTE_ORDER_OFFSET: u64 = 126;
 const WORD_BYTES: u64 = 4;
-/// An element starts with a tag of two words, and is padded to a multiple of this size.
+/// An element starts with a tag of two words: its type and its size. The whole element is padded to a multiple of
+/// `TAG_BYTES`.
 const TAG_BYTES: u64 = 2 * WORD_BYTES;
 
 /// The bits of an array's flags that hold its class.
@@ -79,7 +80,8 @@ struct NamedArray {
     node: Node<'static>,
 }
 
-/// Reads elements. Its methods take them from the front of `unread`, the range of bytes left in the enclosing element.
+/// Reads elements. Many methods have an argument `unread`: the range of bytes that is left in the enclosing element.
+/// They read from its front, and move its start past what they have read.
 struct Reader {
     /// The file, or the decompressed copy of the variable that is being read.
     storage: Storage,
@@ -88,7 +90,7 @@ struct Reader {
 }
 
 pub fn open(path: &Path, size: u64) -> Result<Node<'static>, Fault> {
-    limits::check_size(size, Some(HEADER_BYTES))?;
+    limits::check_not_truncated(size, Some(HEADER_BYTES))?;
     let file = Storage::file(path);
     let mut byte_order = [0; 2];
     file.read_at(BYTE_ORDER_OFFSET, &mut byte_order)?;
@@ -101,6 +103,7 @@ pub fn open(path: &Path, size: u64) -> Result<Node<'static>, Fault> {
     let mut unread = HEADER_BYTES..size;
     let mut variables = Vec::new();
     while !unread.is_empty() {
+        // Go back to the file, since `decompress` may have switched the storage for the previous variable.
         reader.storage = file.clone();
         let mut element = reader.next_element(&mut unread)?;
         if element.data_type == data_type::COMPRESSED {
@@ -116,7 +119,7 @@ pub fn open(path: &Path, size: u64) -> Result<Node<'static>, Fault> {
     Ok(Node::Dict(variables))
 }
 
-fn number_format(data_type: u32) -> Option<Number> {
+fn number_type(data_type: u32) -> Option<Number> {
     Some(match data_type {
         data_type::INT8 => Number::Signed(1),
         data_type::INT16 => Number::Signed(2),
@@ -139,7 +142,7 @@ fn field_name(padded: &[u8]) -> String {
 }
 
 impl Reader {
-    fn word(&self, bytes: [u8; 4]) -> u32 {
+    fn decode_word(&self, bytes: [u8; 4]) -> u32 {
         if self.big_endian {
             u32::from_be_bytes(bytes)
         } else {
@@ -157,12 +160,12 @@ impl Reader {
         }
         let mut tag = [[0; 4]; 2];
         self.storage.read_at(tag_start, tag.as_flattened_mut())?;
-        let [type_word, size_word] = tag.map(|word| self.word(word));
+        let [type_word, size_word] = tag.map(|word| self.decode_word(word));
 
-        // An element of up to four bytes may have its size in the upper half of the first word, and its contents in
-        // place of the second.
-        let small_size = u64::from(type_word >> 16);
-        let element = if small_size == 0 {
+        // Contents of up to four bytes may lie inline, in place of the tag's second word. Their size is then in the
+        // upper half of the first word, which is otherwise 0.
+        let inline_size = u64::from(type_word >> 16);
+        let element = if inline_size == 0 {
             let start = tag_start + TAG_BYTES;
             Element {
                 data_type: type_word,
@@ -172,7 +175,7 @@ impl Reader {
             let start = tag_start + WORD_BYTES;
             Element {
                 data_type: type_word & 0xffff,
-                bytes: start..start + small_size,
+                bytes: start..start + inline_size,
             }
         };
         if element.bytes.end > unread.end {
@@ -196,12 +199,13 @@ impl Reader {
 
         let mut tag = [[0; 4]; 2];
         decoder.read_exact(tag.as_flattened_mut()).map_err(|_| DAMAGED)?;
-        let [data_type, size] = tag.map(|word| self.word(word));
+        let [data_type, size] = tag.map(|word| self.decode_word(word));
         let size = u64::from(size);
         limits::check_unpacked("a variable", size, compressed.size())?;
 
         let damaged = |cause: &dyn Display| Error::bad_file(path, format!("{DAMAGED}: {cause}"));
-        self.storage = Storage::filled(size, |put| Storage::copy_exact(decoder, size, put, damaged))?;
+        self.storage =
+            Storage::in_scratch_file(size, |put| Storage::copy_exact(decoder, size, put, damaged))?;
         Ok(Element {
             data_type,
             bytes: 0..size,
@@ -229,12 +233,16 @@ impl Reader {
         if words.is_empty() {
             return Err(DAMAGED.into());
         }
-        Ok(words.iter().map(|&word| self.word(word) as usize).collect())
+        Ok(words
+            .iter()
+            .map(|&word| self.decode_word(word) as usize)
+            .collect())
     }
 
-    /// An element's numbers. Their format is the element's, which may be narrower than the class of their array.
+    /// An element's numbers. The element's type decides their format, and not the class of their array: MATLAB may
+    /// store an array of class `double` as `UINT8`, for example.
     fn tensor(&self, element: Element, shape: Vec<usize>) -> Result<Tensor, Fault> {
-        let number = number_format(element.data_type).ok_or(DAMAGED)?;
+        let number = number_type(element.data_type).ok_or(DAMAGED)?;
         let stored = NumberFormat::new(number, self.big_endian);
         let expected_bytes = shape
             .iter()
@@ -307,7 +315,7 @@ impl Reader {
 
     fn characters(&mut self, unread: &mut Range<u64>, count: usize) -> Result<Vec<char>, Fault> {
         let element = self.next_element(unread)?;
-        // The bytes are used only for UTF-8. Reading them for every encoding applies the limit on a text's size to all.
+        // Only UTF-8 uses `bytes`. They are read for the other encodings too, since `contents` checks the text's size.
         let bytes = self.contents(&element)?;
         if element.data_type == data_type::UTF8 {
             return Ok(String::from_utf8_lossy(&bytes).chars().collect());
@@ -329,7 +337,7 @@ impl Reader {
         let name_width = self.next_words(unread)?[0].max(1);
         let padded_names = self.next_contents(unread)?;
 
-        // Structs without fields take no bytes, so the file's size would not bound their count.
+        // Structs without fields are dropped. They take no bytes, so a tiny file could claim billions of them.
         let count = if padded_names.is_empty() { 0 } else { count };
         let mut structs = Vec::new();
         for _ in 0..count {

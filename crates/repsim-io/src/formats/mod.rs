@@ -32,16 +32,18 @@ use repsim_core::{Error, Result};
 use crate::array::Storage;
 use crate::budget::ReadBudget;
 use crate::infer::pictures;
-use crate::node::{Fault, Node, in_file};
+use crate::node::{Fault, Node, error_in_file};
 use crate::notices::Notices;
 use crate::store::retry_if_stale;
 use crate::table::{self, TablePurpose};
 use crate::unwind;
 use archive::Archive;
 use detect::Format;
-pub use paths::{may_hold_activations, plain_path, shards_of, split_spec};
+pub use paths::{may_hold_activations, shards_of, split_spec, without_outer_suffix};
 
 /// Reads a file of any supported format. Large arrays stay in the file until their values are asked for.
+///
+/// `purpose` has the options that affect any format: whether RDMs are expected, and the names of the user's labels.
 pub fn open(
     path: &Path,
     purpose: TablePurpose,
@@ -49,7 +51,7 @@ pub fn open(
     notices: &mut Notices,
 ) -> Result<Node<'static>> {
     let mut node = read_retrying_if_stale(|| read(path, purpose, budget, notices))
-        .map_err(|cause| in_file(path, cause, identity))?;
+        .map_err(|cause| error_in_file(path, cause, identity))?;
 
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     long_ids::check_no_ids_skipped(&stem, &node, purpose).map_err(|cause| Error::bad_file(path, cause))?;

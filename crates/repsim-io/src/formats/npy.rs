@@ -18,7 +18,8 @@ const V1_PREAMBLE_BYTES: usize = 10;
 const V2_PREAMBLE_BYTES: usize = 12;
 /// NumPy pads the dict so that the values start at a multiple of this.
 const ALIGNMENT: usize = 64;
-/// A header with more opening brackets than this describes records.
+/// A plain header opens only two brackets, for the dict and the shape. One with more than this many describes records,
+/// which NumPy calls a structured dtype.
 const MAX_PLAIN_BRACKETS: usize = 3;
 
 /// A header before it is parsed.
@@ -50,16 +51,16 @@ pub(crate) fn open(
     budget: ReadBudget,
 ) -> Result<Node<'static>, Fault> {
     let raw_header = read_header(&mut reader)?;
-    // Only a record's dtype nests brackets, and the parser takes exponential time in their depth.
+    // Records are ruled out before parsing, since the parser takes exponential time in the depth of their brackets.
     if raw_header.dict.matches(['(', '[', '{']).count() > MAX_PLAIN_BRACKETS {
         return Ok(Node::other("it holds records, not plain numbers"));
     }
     let header = parse_header(&raw_header.dict).ok_or("its header is damaged")?;
 
-    let values = bytes.start + raw_header.values_offset..bytes.end;
-    let available_bytes = values.end.saturating_sub(values.start);
+    let value_range = bytes.start + raw_header.values_offset..bytes.end;
+    let available_bytes = value_range.end.saturating_sub(value_range.start);
     match header.dtype {
-        NumpyDtype::Number(stored) => open_numbers(header, stored, storage, values),
+        NumpyDtype::Number(stored) => open_numbers(header, stored, storage, value_range),
         NumpyDtype::Object => {
             pickle::check_size(available_bytes, budget)?;
             let pickled = read_up_to(reader, available_bytes)?;
@@ -70,13 +71,12 @@ pub(crate) fn open(
         NumpyDtype::Text(text_dtype) => {
             let count = header.value_count();
             let needed_bytes = count.checked_mul(text_dtype.item_bytes);
-            limits::check_size(available_bytes, needed_bytes.map(|bytes| bytes as u64))?;
+            limits::check_not_truncated(available_bytes, needed_bytes.map(|bytes| bytes as u64))?;
 
             let characters = available_bytes / text_dtype.character_bytes as u64;
-            budget.check_opening(
-                "its texts",
-                available_bytes + label_bytes(count as u64, characters),
-            )?;
+            // The raw bytes are held while the labels are decoded from them.
+            let memory_bytes = available_bytes + label_bytes(count as u64, characters);
+            budget.check_opening("its texts", memory_bytes)?;
 
             let texts = read_up_to(reader, (count * text_dtype.item_bytes) as u64)?;
             Ok(header.dtype.non_numeric_node(&header.shape, &texts))
@@ -93,16 +93,16 @@ fn open_numbers(
     header: Header,
     stored: NumberFormat,
     storage: Storage,
-    values: Range<u64>,
+    value_range: Range<u64>,
 ) -> Result<Node<'static>, Fault> {
     let count = header.value_count();
-    let available_bytes = values.end.saturating_sub(values.start);
+    let available_bytes = value_range.end.saturating_sub(value_range.start);
     let strides = if header.is_column_major {
         column_major(&header.shape)
     } else {
         row_major(&header.shape)
     };
-    let tensor = Tensor::strided(storage, values, stored, header.shape, strides)?;
+    let tensor = Tensor::strided(storage, value_range, stored, header.shape, strides)?;
 
     let used_bytes = (count * stored.bytes()) as u64;
     if used_bytes < available_bytes {
@@ -184,10 +184,12 @@ pub fn header(value_bytes: usize, shape: &[usize]) -> Vec<u8> {
     let axes: String = shape.iter().map(|len| format!("{len}, ")).collect();
     let dict = format!("{{'descr': '<f{value_bytes}', 'fortran_order': False, 'shape': ({axes}), }}");
 
-    let frame_bytes = V1_PREAMBLE_BYTES + "\n".len();
-    let width = (dict.len() + frame_bytes).next_multiple_of(ALIGNMENT) - frame_bytes;
-    let padded_dict = format!("{dict:width$}\n");
+    // Spaces pad the dict so that the preamble, the dict and a newline together end at a multiple of `ALIGNMENT`.
+    let surrounding_bytes = V1_PREAMBLE_BYTES + "\n".len();
+    let padded_len = (dict.len() + surrounding_bytes).next_multiple_of(ALIGNMENT) - surrounding_bytes;
+    let padded_dict = format!("{dict:padded_len$}\n");
 
+    // The magic bytes, and version 1.0.
     let mut bytes = b"\x93NUMPY\x01\x00".to_vec();
     bytes.extend((padded_dict.len() as u16).to_le_bytes());
     bytes.extend(padded_dict.as_bytes());

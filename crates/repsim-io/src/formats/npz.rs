@@ -29,9 +29,9 @@ fn open_member(archive: &mut Archive, name: &str, budget: ReadBudget) -> Result<
     let mut reader = archive.zip.by_name(name)?;
     let node = npy::open(&mut reader, member.storage, member.bytes, budget)?;
 
-    // The zip reader compares the checksum only at the member's end, so read on for up to `max_bytes`. Texts and
-    // pickles have been read to the end already. An array that will be skipped is read further than one of numbers,
-    // since a damaged header may be why it looks unfit.
+    // The zip reader verifies the checksum only when it reaches the member's end. So read and discard up to `max_bytes`
+    // more, which verifies a small member now. A skipped array gets a higher limit, since it may have been skipped only
+    // because its header is damaged. Texts and pickles have been read to the end already.
     let max_bytes = if node.skip_reason().is_some() {
         limits::LABEL_BYTES
     } else {

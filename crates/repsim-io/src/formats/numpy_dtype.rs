@@ -47,6 +47,7 @@ impl NumpyDtype {
             ("f", Ok(4)) => number(Number::Float(Dtype::F32)),
             ("f", Ok(8)) => number(Number::Float(Dtype::F64)),
             ("i", Ok(bytes @ (1 | 2 | 4 | 8))) => number(Number::Signed(bytes)),
+            // The kind `b` is bool.
             ("u" | "b", Ok(bytes @ (1 | 2 | 4 | 8))) => number(Number::Unsigned(bytes)),
             ("S", Ok(characters @ 1..)) => text(characters, 1),
             ("U", Ok(characters @ 1..)) => text(characters, UTF_32_BYTES),
@@ -57,7 +58,8 @@ impl NumpyDtype {
 
     /// The node for an array of texts, or of a dtype that is not read. Texts along one axis become labels.
     pub fn non_numeric_node(&self, shape: &[usize], values: &[u8]) -> Node<'static> {
-        let is_one_list = shape.iter().filter(|&&len| len != 1).count() < 2;
+        // The shapes [n], [n, 1] and [1, n] all count as one list, and so does a single text.
+        let is_one_list = shape.iter().filter(|&&len| len != 1).count() <= 1;
         match self {
             Self::Text(dtype) if is_one_list => {
                 let mut texts = values

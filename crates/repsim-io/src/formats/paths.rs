@@ -23,7 +23,7 @@ pub const BINARY_EXTENSIONS: [&str; 10] = [
 const INDEX_SUFFIX: &str = ".index.json";
 
 /// A file's path without `.gz`, or without the `.index.json` of a safetensors index.
-pub fn plain_path(path: &Path) -> PathBuf {
+pub fn without_outer_suffix(path: &Path) -> PathBuf {
     match path.to_str().and_then(|text| text.strip_suffix(INDEX_SUFFIX)) {
         Some(without_suffix) => without_suffix.into(),
         None if extension(path) == "gz" => path.with_extension(""),
@@ -40,11 +40,11 @@ pub fn extension(path: &Path) -> String {
 }
 
 pub fn is_safetensors_index(path: &Path) -> bool {
-    path.to_string_lossy().ends_with(INDEX_SUFFIX) && extension(&plain_path(path)) == "safetensors"
+    path.to_string_lossy().ends_with(INDEX_SUFFIX) && extension(&without_outer_suffix(path)) == "safetensors"
 }
 
 pub fn is_text_table(path: &Path) -> bool {
-    TEXT_TABLE_EXTENSIONS.contains(&extension(&plain_path(path)).as_str())
+    TEXT_TABLE_EXTENSIONS.contains(&extension(&without_outer_suffix(path)).as_str())
 }
 
 /// Whether a file that lies in a zoo's folder may be meant as activations.
@@ -56,7 +56,8 @@ pub fn may_hold_activations(path: &Path) -> bool {
         || PICKLE_EXTENSIONS.contains(&extension.as_str())
 }
 
-/// The files that a safetensors index lists, which are parts of one model. Any other file has none.
+/// The files that a safetensors index lists, which together hold one model. The result is empty for any other file,
+/// and for an index that cannot be read.
 pub fn shards_of(path: &Path) -> Vec<PathBuf> {
     if is_safetensors_index(path) {
         safetensors::shards(path).unwrap_or_default()
@@ -67,7 +68,8 @@ pub fn shards_of(path: &Path) -> Vec<PathBuf> {
 
 /// The file and the tensor's name in `FILE` or `FILE:TENSOR`.
 ///
-/// Either part may have colons in it, so the split is at the first colon that follows the path of an existing file.
+/// Both the path and the name may have colons in them, so the split is at the first colon that follows the path of an
+/// existing file.
 pub fn split_spec(spec: &Path) -> (&Path, Option<&str>) {
     if let Some(text) = spec.to_str()
         && text.contains(':')

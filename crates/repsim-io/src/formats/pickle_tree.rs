@@ -11,7 +11,8 @@ use crate::budget::ReadBudget;
 use crate::limits;
 use crate::node::{Fault, Node};
 
-/// This many bytes of text count as one more object, since each reference to a text copies it.
+/// Each reference to a text copies it into the tree. So a text counts towards [`limits::OBJECTS`] by its length: one
+/// more object for every this many bytes.
 const TEXT_BYTES_PER_OBJECT: usize = 64;
 
 /// Reads an object whose data lie outside the pickle, such as a PyTorch tensor. Gives `None` for any other object.
@@ -32,7 +33,7 @@ pub fn open(bytes: &[u8], budget: ReadBudget, read_external: ExternalReader) -> 
 struct TreeBuilder<'a> {
     pickle: &'a Pickle<'a>,
     read_external: ExternalReader<'a>,
-    /// An array may be referred to many times, and is unpacked once.
+    /// The node of each array that has been read, since a pickle may refer to one array many times.
     array_cache: HashMap<ObjectId, Node<'static>>,
     /// The objects visited so far, which [`limits::OBJECTS`] bounds. An object counts once for every reference to it.
     visits: usize,
@@ -80,6 +81,8 @@ impl TreeBuilder<'_> {
         Ok(Node::Dict(entries))
     }
 
+    /// The node for an object that Python would make by calling a function or class, as it does arrays, tensors and
+    /// paths.
     fn visit_call(&mut self, id: ObjectId, depth: u64) -> Result<Node<'static>, Fault> {
         if let Some(node) = self.array_cache.get(&id) {
             return Ok(node.clone());
@@ -103,6 +106,7 @@ impl TreeBuilder<'_> {
         Ok(node)
     }
 
+    /// A `pathlib.Path` as a label.
     fn path_node(&mut self, parts: &[&str]) -> Node<'static> {
         for part in parts {
             self.visits += 1 + part.len() / TEXT_BYTES_PER_OBJECT;
@@ -115,7 +119,8 @@ impl TreeBuilder<'_> {
     fn array_node(&mut self, array: NumpyArray, depth: u64) -> Result<Option<Node<'static>>, Fault> {
         let pickle = self.pickle;
 
-        // The data of an object array are a list, whose only item is the value if the array has no axes.
+        // The data of an object array are a list of its elements. An array without axes, which is how `numpy.save`
+        // wraps a dict, stands for its only element.
         if let NumpyDtype::Object = array.dtype {
             let contents = if array.shape.is_empty() {
                 let Some(&[only_item, ..]) = pickle.items(array.data) else {
@@ -209,7 +214,8 @@ fn numpy_dtype(pickle: &Pickle, id: ObjectId) -> Option<NumpyDtype> {
     Some(NumpyDtype::parse(&name))
 }
 
-/// The contents of a `bytes` object. Protocol 2 has no opcode for one, and writes a call that encodes Latin-1 text.
+/// The contents of a `bytes` object. Protocol 2 has no opcode for one. It writes the call `encode(text, "latin1")`,
+/// with one character for each byte, or `bytes()` if there are none.
 fn bytes_object<'a>(pickle: &Pickle<'a>, id: ObjectId) -> Option<Cow<'a, [u8]>> {
     if let Object::Bytes(bytes) = pickle.objects[id] {
         return Some(Cow::Borrowed(bytes));

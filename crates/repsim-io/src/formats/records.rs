@@ -2,7 +2,7 @@
 
 use crate::array::Storage;
 
-/// How much is read at a time, unless one record is more.
+/// How much is read at a time. A larger record is read on its own.
 const BLOCK_BYTES: u64 = 1 << 20;
 
 /// A field that lies at the same offset in each of `count` records.
@@ -38,6 +38,7 @@ impl RecordField {
         Storage::lazy(self.count * self.bytes, move |put| {
             for first_record in (0..self.count).step_by(records_per_block as usize) {
                 let count = records_per_block.min(self.count - first_record);
+                // The block runs from the field of its first record to the end of the field of its last.
                 let mut block = vec![0; ((count - 1) * stride + self.bytes) as usize];
                 records.read_at(self.start + first_record * stride, &mut block)?;
                 for record in block.chunks(stride as usize) {

@@ -1,4 +1,6 @@
-//! The safetensors format: the header's length, a JSON header, then the values. An index spreads a model over files.
+//! The safetensors format: the header's length, a JSON header, then the values.
+//!
+//! A large model is spread over several files, its *shards*. A JSON *index* then says which shard holds each tensor.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
@@ -39,6 +41,7 @@ pub fn open_index(path: &Path) -> Result<Node<'static>, Fault> {
             .map_err(|cause| format!("its shard {}: {cause}", shard.display()))?;
     }
 
+    // Check that each tensor in the index was found, and record which shard holds it.
     for (name, shard) in read_index(path)? {
         match model.tensors.get_mut(&name) {
             Some(Node::Numbers(numbers)) => numbers.elsewhere = Some(shard),
@@ -62,7 +65,7 @@ fn read_index(path: &Path) -> Result<BTreeMap<String, PathBuf>, Fault> {
         weight_map: BTreeMap<String, PathBuf>,
     }
 
-    limits::check("bytes", path.metadata()?.len(), limits::HEADER_BYTES)?;
+    limits::check("bytes", path.metadata()?.len(), limits::SAFETENSORS_HEADER_BYTES)?;
     let bytes = std::fs::read(path)?;
     let (json, ..) = encoding_rs::UTF_8.decode(&bytes);
     let index: Index = serde_json::from_str(&json)
@@ -118,6 +121,7 @@ impl Model {
     /// Takes the ids from one file's metadata. All the shards that have ids must agree.
     fn add_ids(&mut self, metadata: &UserMetadata) -> Result<(), Fault> {
         let Some(ids) = find_ids(metadata) else {
+            // Ids that cannot be parsed become a skipped entry, so that the user is warned of them.
             if metadata.contains_key("ids") {
                 let node = Node::unreadable("it is no JSON list; write it with json.dumps");
                 self.tensors.insert("__metadata__.ids".into(), node);
@@ -136,6 +140,7 @@ impl Model {
     fn into_node(self) -> Node<'static> {
         let positions: HashMap<&String, usize> = self.order.iter().zip(0..).collect();
         let mut entries = Vec::from_iter(self.tensors);
+        // A name without a position has the key `None`, which sorts first.
         entries.sort_by_key(|(name, _)| positions.get(name));
         if let Some(ids) = self.ids {
             entries.insert(0, ("ids".into(), Node::Labels(ids)));
@@ -159,13 +164,13 @@ impl SafetensorsFile {
         file.read_exact(&mut length_prefix)?;
         let header_bytes = u64::from_le_bytes(length_prefix);
         let size = file.metadata()?.len();
-        limits::check("bytes of header", header_bytes, limits::HEADER_BYTES)?;
+        limits::check("bytes of header", header_bytes, limits::SAFETENSORS_HEADER_BYTES)?;
         let values_start = LENGTH_BYTES + header_bytes;
-        limits::check_size(size, Some(values_start))?;
+        limits::check_not_truncated(size, Some(values_start))?;
 
         let header: Metadata = serde_json::from_reader(BufReader::new(file.take(header_bytes)))
             .map_err(|cause| format!("its header is damaged: {cause}"))?;
-        limits::check_size(size, values_start.checked_add(header.data_len() as u64))?;
+        limits::check_not_truncated(size, values_start.checked_add(header.data_len() as u64))?;
         Ok(Self {
             header,
             storage: Storage::file(path),
@@ -176,7 +181,7 @@ impl SafetensorsFile {
 
     /// One of the header's tensors, or why it cannot be read.
     fn tensor(&self, info: &TensorInfo) -> Result<Tensor, String> {
-        let number = number_format(info.dtype)?;
+        let number = number_type(info.dtype)?;
         let (offset, _) = info.data_offsets;
         let bytes = self.values_start + offset as u64..self.size;
         let strides = row_major(&info.shape);
@@ -190,7 +195,7 @@ impl SafetensorsFile {
     }
 }
 
-fn number_format(dtype: safetensors::Dtype) -> Result<Number, String> {
+fn number_type(dtype: safetensors::Dtype) -> Result<Number, String> {
     let float8 = |exponent_bits| Number::Float8 {
         exponent_bits,
         unsigned_zero: false,

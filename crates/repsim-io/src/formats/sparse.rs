@@ -1,4 +1,5 @@
-//! Sparse matrices, as each package saves them. None is read: each becomes a node that names the call to make it dense.
+//! Sparse matrices, as each package saves them. They are not read. Each becomes a skipped node, whose message says
+//! how to make the matrix dense.
 
 use crate::node::Node;
 

@@ -19,7 +19,7 @@ const MAX_PARSING_BYTES_PER_BYTE: u64 = 1000;
 /// `is_rdm` changes the estimate of that memory: an RDM's parser holds all records at once, and a plain table's a few.
 pub fn read(path: &Path, is_rdm: bool, budget: ReadBudget) -> Result<Vec<u8>, Fault> {
     let file = File::open(path)?;
-    // The size on disk refuses a huge file before any of it is read.
+    // Refuse a huge file by its size on disk, before any of it is read.
     let size = file.metadata()?.len();
     limits::check("bytes of text", size, limits::PARSED_BYTES)?;
 
@@ -41,8 +41,8 @@ pub fn read(path: &Path, is_rdm: bool, budget: ReadBudget) -> Result<Vec<u8>, Fa
     // One byte beyond the limit is enough to show that a gzip file decompresses to too much.
     let mut reader = reader.take(limits::PARSED_BYTES + 1);
 
-    // Parsing holds the text twice (see `TextCounts::parsing_bytes`). So a text of over half the parsing budget cannot
-    // fit, and need not be kept whole.
+    // Parsing holds the text twice (see `TextCounts::parsing_bytes`). So a text of over half the parsing budget is
+    // sure to be refused below, and only its start is kept.
     let parsing_budget = budget.for_opening();
     let max_kept_bytes = parsing_budget / 2 + 1;
     let mut text = Vec::with_capacity(size.min(max_kept_bytes) as usize);

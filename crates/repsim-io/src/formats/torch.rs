@@ -1,4 +1,5 @@
-//! What `torch.save` writes: a pickle that describes tensors, and one archive member for each storage.
+//! What `torch.save` writes: a zip archive with a pickle that describes the tensors, and one member for each *storage*,
+//! which is PyTorch's word for a flat buffer of values that tensors are views into.
 
 use repsim_core::Dtype;
 
@@ -19,6 +20,7 @@ pub fn open(archive: &mut Archive, folder: &str, budget: ReadBudget) -> Result<N
     let has_byte_order = archive.zip.index_for_name(&byte_order_name).is_some();
     let big_endian = has_byte_order && archive.read(&byte_order_name)? == b"big";
 
+    // The closure gives the node for an object that is a tensor, and `None` for any other object.
     pickle_tree::open(&pickle_bytes, budget, &mut |pickle, id| {
         let call = rebuilding_call(pickle, id)?;
         match TensorView::describe(pickle, call, big_endian) {
@@ -55,7 +57,7 @@ impl<'a> TensorView<'a> {
             _ => return None,
         };
         let stored = NumberFormat {
-            number: number_format(dtype_name)?,
+            number: number_type(dtype_name)?,
             big_endian,
             negated: metadata.is_some_and(|&metadata| has_negative_bit(pickle, metadata)),
         };
@@ -77,7 +79,8 @@ impl<'a> TensorView<'a> {
     }
 }
 
-/// The persistent id by which the pickle refers to a storage.
+/// How the pickle refers to a storage: by a "persistent id", which is a tuple that starts with a tag, the class and the
+/// key.
 struct StorageReference<'a> {
     /// Such as `FloatStorage`.
     class: &'a str,
@@ -146,8 +149,9 @@ fn has_negative_bit(pickle: &Pickle, metadata: ObjectId) -> bool {
         .any(|&[key, value]| pickle.text(key) == Some("neg") && pickle.is_true(value))
 }
 
-/// The number format for the name of a storage's class, or of a dtype that has no such class.
-fn number_format(name: &str) -> Option<Number> {
+/// The number type for the name of a storage's class, such as `FloatStorage`, or of a dtype that has no such class,
+/// such as `uint16`.
+fn number_type(name: &str) -> Option<Number> {
     let float8 = |exponent_bits| Number::Float8 {
         exponent_bits,
         // PyTorch's suffix `uz` stands for unsigned zero.

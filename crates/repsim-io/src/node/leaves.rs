@@ -7,10 +7,11 @@ use super::Node;
 pub struct Leaf<'a> {
     /// Its keys and indices, with dots between them.
     pub name: String,
-    /// If the leaf lies in a list, its name without that list's index: `fc` for `3.fc`. The batches of one layer share
-    /// this name.
+    /// The leaf's name without its index in the list of batches: `fc` for `3.fc`. The batches of one layer share this
+    /// name. The outermost list around the leaf is taken for the list of batches, or else the outermost tuple. `None`
+    /// if the leaf lies in neither.
     pub list: Option<String>,
-    /// Whether that list is a tuple.
+    /// Whether the list of batches is a tuple.
     pub is_in_tuple: bool,
     pub node: Node<'a>,
 }
@@ -33,9 +34,10 @@ impl<'a> Leaf<'a> {
     fn new(node: Node<'a>, path: &[PathStep]) -> Self {
         let outermost = |container| path.iter().position(|step| step.container == container);
         let batch_step = outermost(Container::List).or_else(|| outermost(Container::Tuple));
+        let name_without = |step: usize| dotted(path[..step].iter().chain(&path[step + 1..]));
         Self {
             name: dotted(path.iter()),
-            list: batch_step.map(|step| dotted(path[..step].iter().chain(&path[step + 1..]))),
+            list: batch_step.map(name_without),
             is_in_tuple: batch_step.is_some_and(|step| path[step].container == Container::Tuple),
             node,
         }
@@ -53,9 +55,7 @@ impl<'a> Node<'a> {
         self.leaves(no_prefix)
     }
 
-    /// The leaves in order, with `name` before each one's keys. `Leaf::list` leaves out the index of the outermost list
-    /// around a leaf, which is taken for the list of batches. If the leaf lies in no list, the outermost tuple has that
-    /// role.
+    /// The leaves in order, with `name` before each one's keys.
     pub(crate) fn leaves(self, name: &str) -> Vec<Leaf<'a>> {
         let mut path = Vec::new();
         if !name.is_empty() {
@@ -102,7 +102,7 @@ fn gather_items<'a>(
         _ => None,
     };
     if !items.is_empty()
-        && let Some(labels) = items.iter().map(label).collect()
+        && let Some(labels) = items.iter().map(label).collect::<Option<Vec<String>>>()
     {
         leaves.push(Leaf::new(Node::Labels(labels), path));
         return;

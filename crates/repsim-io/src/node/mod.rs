@@ -14,12 +14,12 @@ use crate::limits;
 use crate::manifest::Extraction;
 pub use leaves::Leaf;
 
-/// Why a file cannot be read.
+/// Why a file cannot be read. Readers return this, and [`error_in_file`] adds the file's path.
 pub type Fault = Box<dyn std::error::Error>;
 
 /// Turns a fault into an error that names `path`. `describe` gives the message's text. A fault that already is an
 /// [`Error`] stays as it is.
-pub fn in_file<T: Display>(path: &Path, fault: Fault, describe: impl FnOnce(Fault) -> T) -> Error {
+pub fn error_in_file<T: Display>(path: &Path, fault: Fault, describe: impl FnOnce(Fault) -> T) -> Error {
     match fault.downcast::<Error>() {
         Ok(error) => *error,
         Err(fault) => Error::bad_file(path, describe(fault)),
@@ -43,12 +43,13 @@ pub struct Numbers<'a> {
     pub ids: Option<Arc<Ids>>,
     /// Further labels of its samples by their names, such as a table's column of groups.
     pub labels: Vec<(String, Arc<Ids>)>,
-    /// The names of a table's columns, or of the RDMs in a stack.
+    /// The names of a table's columns, or of the RDMs in an array that holds several.
     pub titles: Vec<String>,
     /// The names and coordinates that the file gives its axes: one for each, or none.
     pub dimensions: Vec<Dimension>,
-    /// The file that holds the values, if it is not the one that was opened.
+    /// The file that holds the values, if it is not the one that was opened, such as a shard of a safetensors index.
     pub elsewhere: Option<PathBuf>,
+    /// How the activations were extracted, if the Python package recorded that.
     pub extraction: Option<Box<Extraction>>,
 }
 
@@ -86,7 +87,7 @@ pub enum Node<'a> {
     /// Keys and their nodes, in the file's own order, or else in alphabetical order.
     Dict(Vec<(String, Self)>),
     Skipped(SkipReason),
-    /// Something too small to mention, such as one number.
+    /// An entry that is dropped without a note, such as a single float.
     Nothing,
 }
 

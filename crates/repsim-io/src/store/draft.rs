@@ -1,4 +1,5 @@
-//! A file that appears whole or not at all, and of which a killed process leaves nothing.
+//! Writes a file so that it appears whole or not at all. Where the file system allows, the file has no name until it is
+//! complete, so that a killed process leaves nothing behind.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -26,6 +27,7 @@ impl Draft {
     pub fn new(folder: &Path) -> io::Result<Self> {
         let file = match unnamed::create(folder) {
             Ok(file) => {
+                // In the other branch, `temporary` does this clearing.
                 clear_abandoned(folder);
                 DraftFile::Unnamed(file)
             }
@@ -58,7 +60,7 @@ impl Draft {
             return Ok(());
         }
 
-        // A link cannot replace a file. So link under a temporary name, and rename that.
+        // Linking fails if `path` exists already. So link under a temporary name, and rename that.
         match name_in(&self.folder, &file, |name| unnamed::link(&file, name)) {
             Ok(linked) => linked.persist(path)?,
             Err(_) => {
@@ -89,10 +91,13 @@ mod unnamed {
 
     pub fn create(folder: &Path) -> io::Result<File> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        Ok(rustix::fs::open(folder, flags, Mode::from(0o666))?.into())
+        // As with any new file, the user's umask narrows these permissions.
+        let read_write_for_all = Mode::from(0o666);
+        Ok(rustix::fs::open(folder, flags, read_write_for_all)?.into())
     }
 
     pub fn link(file: &File, path: &Path) -> io::Result<()> {
+        // An unnamed file can be reached only through its descriptor's entry in `/proc`.
         let descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
         Ok(rustix::fs::linkat(
             CWD,

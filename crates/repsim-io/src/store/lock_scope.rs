@@ -1,7 +1,7 @@
 //! Which processes see a lock on a file.
 //!
-//! Lustre's `localflock` and NFS's `nolock` grant locks that other nodes do not see. There, a lock that is free says nothing
-//! of a writer on another node.
+//! Lustre's `localflock` and NFS's `nolock` grant locks that other nodes do not see. On such a file system, a file that
+//! looks unlocked may still have a writer on another node.
 
 use std::path::Path;
 
@@ -20,9 +20,9 @@ pub fn of(folder: &Path) -> String {
     {
         return ALL_NODES.into();
     }
-    // Any other lock is seen only under this running kernel.
-    let kernel = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
-    format!("{:016x}", xxh3_64(&kernel))
+    // Assume that only this machine sees the lock. Its boot id identifies it, or else its host name.
+    let machine_id = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
+    format!("{:016x}", xxh3_64(&machine_id))
 }
 
 #[cfg(unix)]
@@ -44,6 +44,7 @@ struct Mount<'a> {
 
 impl<'a> Mount<'a> {
     fn parse(line: &'a str) -> Option<Self> {
+        // The first field is the device. A space within the mount point is written as the octal escape `\040`.
         let mut fields = line.split(' ').skip(1);
         let point = fields.next()?.replace("\\040", " ");
         Some(Self {

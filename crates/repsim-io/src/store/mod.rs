@@ -1,5 +1,7 @@
-//! The work folder. Nothing in it is locked: files appear by rename, and two workers that write the
-//! same name write the same bytes. This module also makes the temporary files for what is written elsewhere.
+//! The work folder, where a run keeps its checkpoints and its spill files: the large results prepared for each layer.
+//!
+//! Nothing in it is locked. Each file is written under a temporary name and then renamed, and two workers that write
+//! the same name write the same bytes. This module also makes the temporary files for output outside the work folder.
 
 mod disk;
 mod draft;
@@ -20,9 +22,9 @@ pub use temporary::{TemporaryFolder, WORK_FOLDER, temporary};
 
 /// Whether a file in a work folder has a name that a run would give it, such as `score-0-8.part` or `prepare.shards`.
 pub fn is_work_file(name: &str) -> bool {
-    let is_of_a_stage = name.starts_with("prepare") || name.starts_with("score");
+    let starts_with_stage = name.starts_with("prepare") || name.starts_with("score");
     match name.rsplit_once('.') {
-        Some((_, "part" | "shards")) => is_of_a_stage,
+        Some((_, "part" | "shards")) => starts_with_stage,
         Some((_, "spill" | "bookmark" | "gpu")) => true,
         Some((stem, "tmp")) => stem.starts_with(".repsim-"),
         _ => false,
@@ -32,9 +34,9 @@ pub fn is_work_file(name: &str) -> bool {
 /// Where a run keeps its work.
 #[allow(missing_docs)]
 pub enum Store {
-    /// A run that can be resumed. `plan` identifies the run's plan, so that another plan's files are told apart.
+    /// A run that can be resumed. `plan` identifies the run's plan, and goes into each file's [seed](Self::seed).
     Resumable { folder: PathBuf, plan: u64 },
-    /// A run without checkpoints, which makes a folder only if it must spill.
+    /// A run without checkpoints. Its folder is made on first use, when a spill file is needed.
     Temporary(OnceLock<io::Result<TemporaryFolder>>),
 }
 
@@ -59,8 +61,8 @@ impl Store {
         }
     }
 
-    /// The seed for the checksums of the file `name`. They fail if the file has another name or comes from another
-    /// plan.
+    /// The seed for the checksums of the file `name`. A file that was written under another name or for another plan
+    /// has another seed, and so fails its checksums.
     pub fn seed(&self, name: &str) -> u64 {
         let plan = match self {
             Self::Resumable { plan, .. } => *plan,

@@ -1,4 +1,5 @@
-//! Large per-layer results: a file of blocks, each followed by its checksum.
+//! Spill files, which hold large results that are prepared for each layer, such as its ranks. A spill file is a
+//! sequence of blocks, each followed by its checksum.
 //!
 //! Spill files are not synced, since that could cost more than making them again, and a checksum catches
 //! whatever a crash has left.
@@ -50,7 +51,7 @@ impl Spill {
         })
     }
 
-    /// Removes the file if it can. A file that stays does no harm, and the merge stage clears the work folder.
+    /// Removes the file if it can. A failure is ignored, since the merge stage clears the work folder anyway.
     pub fn remove(&self) {
         let _ = std::fs::remove_file(&self.path);
     }

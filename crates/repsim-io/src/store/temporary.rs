@@ -1,8 +1,10 @@
 //! Temporary files with a name, and how those of a killed process are cleared.
 //!
-//! The merge stage clears the work folder. Anywhere else, a writer locks its file, and puts the lock's
-//! [scope](lock_scope), which stands for the processes that can see the lock, in the file's name. The next writer in
-//! that folder and scope removes the files whose lock is free, since their writer is dead.
+//! In the work folder, the merge stage clears them. Anywhere else, a writer locks its file for as long as it lives, and
+//! the next writer in that folder removes the unlocked files.
+//!
+//! On a cluster, not every process sees every lock. So a file's name includes its lock's [scope](lock_scope), the set
+//! of processes that can see it, and a writer removes only files of its own scope.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -56,6 +58,7 @@ pub fn temporary(folder: &Path) -> io::Result<NamedTempFile> {
         // Until the file is locked, another writer may take it for abandoned and remove it. Then make another.
         match file.as_file().try_lock() {
             Ok(()) if file.path().exists() => return Ok(file),
+            // Another writer has removed the file, or holds its lock in order to remove it.
             Ok(()) | Err(TryLockError::WouldBlock) => {}
             // Locking is not possible here. A name without a scope keeps `clear_abandoned` from removing the file.
             Err(TryLockError::Error(_)) => return make_in(folder, PREFIX, create),
@@ -63,7 +66,8 @@ pub fn temporary(folder: &Path) -> io::Result<NamedTempFile> {
     }
 }
 
-/// Gives a temporary name in `folder` to a file that has none, by calling `link` with that name.
+/// Gives a temporary name in `folder` to a file that has none, by calling `link` with that name. The name has a scope
+/// only if the file can be locked, as in [`temporary`].
 pub(super) fn name_in(
     folder: &Path,
     file: &File,
@@ -86,7 +90,10 @@ pub(super) fn clear_abandoned(folder: &Path) {
             .and_then(|rest| rest.strip_suffix(SUFFIX));
         letters.is_some_and(|letters| letters.len() == RANDOM_LETTERS)
     };
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
+    let Ok(entries) = folder.read_dir() else {
+        return;
+    };
+    for entry in entries.flatten() {
         if entry.file_name().to_str().is_some_and(is_in_scope)
             && entry.file_type().is_ok_and(|kind| kind.is_file())
         {
@@ -99,12 +106,13 @@ fn remove_if_unlocked(path: &Path) -> io::Result<()> {
     // NFS locks only a file that is open for writing.
     let file = File::options().read(true).write(true).open(path)?;
     file.try_lock()?;
+    // The file may be the lock of a `TemporaryFolder`, which is then abandoned too.
     let _ = fs::remove_dir_all(path.with_extension(FOLDER_EXTENSION));
     fs::remove_file(path)
 }
 
-/// A folder that is removed when this is dropped. If the process is killed, the folder is cleared together with the
-/// [`temporary`] lock file beside it.
+/// A folder that is removed when this is dropped. A locked [`temporary`] file lies beside it. If the process is
+/// killed, the next writer finds that file unlocked, and removes both.
 pub struct TemporaryFolder {
     folder: TempDir,
     /// This field comes last, so that the lock is dropped after the folder.
@@ -115,6 +123,7 @@ impl TemporaryFolder {
     pub(super) fn new(parent: &Path) -> io::Result<Self> {
         let lock = temporary(parent)?;
         let path = lock.path().with_extension(FOLDER_EXTENSION);
+        // With no random letters, the prefix is the folder's whole name.
         let folder = Builder::new()
             .prefix(path.file_name().unwrap_or_default())
             .rand_bytes(0)

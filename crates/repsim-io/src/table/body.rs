@@ -1,16 +1,20 @@
-//! Reads the values of a text table, record by record, and settles what its commas mean.
+//! Reads the values of a text table, record by record, and settles whether a comma in a number marks decimals or
+//! thousands.
+//!
+//! Until [`Body::finish`], every column of single numbers has the type `CellType::Fractions`, even one of integers.
 
 use std::fmt::Display;
 
 use repsim_core::Dtype;
 
-use super::cell::{Cell, Spelling, vector};
+use super::cell::{Cell, Spelling, vector_items};
 use super::records::Record;
 use crate::array::{Storage, Tensor};
 use crate::infer::columns::{CellType, Column, TablePurpose, Trend};
 use crate::node::Fault;
 
-/// A row may end before a column of numbers only if that column's last values, up to this many, are all missing.
+/// A row may leave out its last columns only if each of them holds text, or has no number among this many of its
+/// latest values.
 const RECENT_VALUES: usize = 40;
 
 pub fn fault_on_line(line: u64, cause: impl Display) -> Fault {
@@ -36,16 +40,16 @@ struct Position {
     column: usize,
 }
 
-/// The first number with each [`Spelling`] that has a point or a comma.
+/// Where the table first has a number with a decimal point, with a decimal comma, and with an ambiguous comma.
 #[derive(Default)]
-struct FirstMarks {
+struct FirstDecimalMarks {
     point: Option<Position>,
     comma: Option<Position>,
     ambiguous_comma: Option<Position>,
 }
 
-impl FirstMarks {
-    fn record(&mut self, spelling: Spelling, position: Position) {
+impl FirstDecimalMarks {
+    fn note(&mut self, spelling: Spelling, position: Position) {
         let first = match spelling {
             Spelling::Point => &mut self.point,
             Spelling::Comma => &mut self.comma,
@@ -62,7 +66,7 @@ pub struct Body {
     pub rows: usize,
     /// One for each column.
     values: Vec<ColumnValues>,
-    first_marks: FirstMarks,
+    first_marks: FirstDecimalMarks,
 }
 
 impl Body {
@@ -76,13 +80,13 @@ impl Body {
         Self {
             rows: 0,
             values: columns.iter().enumerate().map(no_values).collect(),
-            first_marks: FirstMarks::default(),
+            first_marks: FirstDecimalMarks::default(),
             columns,
         }
     }
 
     /// A column as a message names it, such as "column 3 ('rate')".
-    fn title(&self, column: usize) -> String {
+    fn describe_column(&self, column: usize) -> String {
         let number = column + 1;
         match &self.columns[column].name {
             Some(name) if !name.is_empty() => format!("column {number} ('{name}')"),
@@ -101,9 +105,10 @@ impl Body {
                     if let Err(cause) = self.push_vector(column, width, field) {
                         return Err(fault_on_line(
                             record.line,
-                            format!("{} {cause}", self.title(column)),
+                            format!("{} {cause}", self.describe_column(column)),
                         ));
                     }
+                    // A vector is never kept as a label.
                     continue;
                 }
                 _ => {}
@@ -140,18 +145,22 @@ impl Body {
                 f64::NAN
             }
             Cell::Text => {
-                let cause = format!("'{field:.40}' in {} is not a plain number", self.title(column));
+                let cause = format!(
+                    "'{field:.40}' in {} is not a plain number",
+                    self.describe_column(column)
+                );
                 return Err(fault_on_line(line, cause));
             }
             Cell::Empty | Cell::Missing => f64::NAN,
             Cell::Number(value, spelling) => {
                 let values = &mut self.values[column];
+                // The only numbers that start with these letters are the words `true` and `false`.
                 let is_boolean = field.starts_with(['t', 'T', 'f', 'F']);
                 values.are_integers &= spelling == Spelling::Integer || is_boolean;
                 if spelling == Spelling::CommaOrThousands {
                     values.ambiguous_rows.push(self.rows);
                 }
-                self.first_marks.record(spelling, Position { line, column });
+                self.first_marks.note(spelling, Position { line, column });
                 value
             }
         };
@@ -159,13 +168,14 @@ impl Body {
         Ok(())
     }
 
-    /// Adds a cell to a column of vectors that have `width` items. The error is a phrase to follow the column's title.
+    /// Adds a cell to a column of vectors that have `width` items. The error is a phrase to follow the column's
+    /// description.
     fn push_vector(&mut self, column: usize, width: usize, field: &str) -> Result<(), String> {
         let holds_whole_numbers = matches!(
             self.columns[column].holds,
             CellType::Vectors { are_whole: true, .. }
         );
-        match vector(field) {
+        match vector_items(field) {
             Some(items) if items.contains(&"...") => Err(
                 "holds a vector that was cut short with '...' when it was saved; save it with .tolist(), or as \
                  Parquet"
@@ -187,8 +197,7 @@ impl Body {
         }
     }
 
-    /// Settles what commas mean, and what each column of numbers holds. Until now, `Fractions` has stood for any
-    /// numbers.
+    /// Settles what ambiguous commas mean, and whether each column of numbers holds fractions, integers or nothing.
     pub fn finish(&mut self, delimiter: u8) -> Result<(), Fault> {
         self.resolve_ambiguous_commas(delimiter)?;
         for (column, values) in self.columns.iter_mut().zip(&self.values) {
@@ -204,10 +213,10 @@ impl Body {
         Ok(())
     }
 
-    /// Decides whether `1,234` is 1.234, as it was read, or 1234. The other numbers decide, or else a delimiter `;`,
-    /// which goes with decimal commas.
+    /// Decides whether `1,234` is 1.234, as it was read, or 1234. The decimal marks of the other numbers decide that.
+    /// If there are none, the delimiter `;` implies decimal commas, and any other delimiter gives an error.
     fn resolve_ambiguous_commas(&mut self, delimiter: u8) -> Result<(), Fault> {
-        let FirstMarks {
+        let FirstDecimalMarks {
             point,
             comma,
             ambiguous_comma,
@@ -216,7 +225,7 @@ impl Body {
             (Some(point), Some(comma)) => {
                 let cause = format!(
                     "a number in {} has a decimal comma, but one on line {} has a point",
-                    self.title(comma.column),
+                    self.describe_column(comma.column),
                     point.line
                 );
                 let advice = "save it with one decimal mark and no thousands separators";
@@ -238,7 +247,7 @@ impl Body {
                 {
                     let cause = format!(
                         "a comma in {} could mark decimals or thousands",
-                        self.title(column)
+                        self.describe_column(column)
                     );
                     let advice = "save it with a decimal point and no thousands separators";
                     return Err(fault_on_line(line, format!("{cause}; {advice}")));
@@ -251,19 +260,24 @@ impl Body {
     /// Some columns side by side, as a matrix. Their cells must all hold equally many numbers: one, or a vector's
     /// width.
     pub fn tensor(&self, columns: &[usize]) -> Result<Tensor, Fault> {
-        let cell_len = self.values[columns[0]].numbers.len() / self.rows.max(1);
-        let features = cell_len * columns.len();
+        let numbers_per_cell = self.values[columns[0]].numbers.len() / self.rows.max(1);
+        let features = numbers_per_cell * columns.len();
         let bytes = self.rows * features * size_of::<f64>();
-        let storage = Storage::filled(bytes as u64, |put| {
+        let storage = Storage::in_scratch_file(bytes as u64, |put| {
             for row in 0..self.rows {
                 for &column in columns {
-                    let cell = &self.values[column].numbers[row * cell_len..][..cell_len];
+                    let cell = &self.values[column].numbers[row * numbers_per_cell..][..numbers_per_cell];
                     put(bytemuck::cast_slice(cell))?;
                 }
             }
             Ok(())
         })?;
-        Ok(Tensor::plain(storage, 0, Dtype::F64, vec![self.rows, features]))
+        Ok(Tensor::in_storage(
+            storage,
+            0,
+            Dtype::F64,
+            vec![self.rows, features],
+        ))
     }
 }
 

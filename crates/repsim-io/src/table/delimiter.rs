@@ -1,7 +1,7 @@
 //! Guesses the character between a table's fields.
 
-use super::cell::{Cell, vector};
-use super::records::{SAMPLE_RECORDS, records};
+use super::cell::{Cell, vector_items};
+use super::records::{EXAMINED_RECORDS, records};
 
 /// A delimiter is a clear choice if more than this share of the fields that it gives are numbers.
 const CLEAR_NUMBER_SHARE: f64 = 0.45;
@@ -12,7 +12,7 @@ const VECTOR_PROBE_RECORD: usize = 3;
 const OPENING_BRACKETS: [char; 3] = ['[', '(', '{'];
 const CLOSING_BRACKETS: [char; 3] = [']', ')', '}'];
 
-/// Takes the first of these that there is:
+/// Guesses the delimiter. The first of these rules that finds one wins:
 ///
 /// 1. a delimiter that keeps a vector, which is a cell such as `[0.1, 0.2]`, in one field,
 /// 2. a delimiter that [clearly](Trial::is_clear) splits the records into numbers,
@@ -24,7 +24,7 @@ pub fn guess(text: &str) -> u8 {
         }
     }
 
-    // A comma comes last, since it also cuts decimal commas into numbers.
+    // The comma comes last, since it would also cut `1,5;2,5` into fields that are mostly numbers.
     let trials = [b'\t', b';', b'|', b' ', b','].map(|delimiter| Trial::new(text, delimiter));
     if let Some(trial) = trials.iter().find(|trial| trial.is_clear(text)) {
         return trial.delimiter;
@@ -52,7 +52,7 @@ fn keeps_vectors_whole(text: &str, delimiter: u8) -> bool {
     record
         .fields
         .iter()
-        .any(|field| vector(field).is_some() && is_whole(field))
+        .any(|field| vector_items(field).is_some() && is_whole(field))
 }
 
 /// The counts that result from splitting a table's first records at one delimiter.
@@ -73,7 +73,7 @@ impl Trial {
             delimiter,
             ..Self::default()
         };
-        for record in records(text, delimiter).take(SAMPLE_RECORDS) {
+        for record in records(text, delimiter).take(EXAMINED_RECORDS) {
             trial.records += 1;
             if record.fields.len() > 1 {
                 trial.split_records += 1;
@@ -93,6 +93,7 @@ impl Trial {
         let splits_most = 2 * self.split_records > self.records;
         let has_many_numbers = self.numbers as f64 / self.fields.max(1) as f64 > CLEAR_NUMBER_SHARE;
         // In `1, 2, 3` the spaces only follow the real delimiter.
-        splits_most && has_many_numbers && !(self.delimiter == b' ' && text.contains(", "))
+        let is_space_after_comma = || self.delimiter == b' ' && text.contains(", ");
+        splits_most && has_many_numbers && !is_space_after_comma()
     }
 }

@@ -1,15 +1,17 @@
 //! Which of a text table's first records stand above its values, and the column names that they give.
+//!
+//! A *record* is a row of the text, cut into *fields*. Its *corner* is its first field. The *index* is pandas' word for
+//! a first column of row labels. A *scale* is a header of ascending numbers, such as times or frequencies.
 
 use std::collections::HashSet;
 
-use super::cell::{Cell, is_nearly_a_number, vector};
+use super::cell::{Cell, is_nearly_a_number, vector_items};
 use super::layout::Layout;
 use super::records::Record;
 use crate::infer::columns::{CellType, Trend};
 use crate::infer::name_hints::{IdNameConfidence, name_confidence};
 
-/// A scale is a header of ascending numbers, such as times or frequencies. This many ascending numbers are taken for
-/// one, since values would hardly be sorted by chance.
+/// This many ascending numbers are taken for a scale, since values would hardly be sorted by chance.
 const FEWEST_ASCENDING: usize = 12;
 /// This many are enough if they ascend in even steps.
 const FEWEST_EVENLY_ASCENDING: usize = 4;
@@ -24,14 +26,14 @@ pub struct Header {
     pub names: Option<Vec<String>>,
     /// The line of a header `0,1,2,…`, as pandas writes it, which could also be a row of integers.
     pub counting_line: Option<u64>,
-    /// The line of a header of ascending numbers, such as times, where only their ascent shows that they are a header.
+    /// The line of a scale, which only the ascent of its numbers marks as a header.
     pub scale_line: Option<u64>,
 }
 
 /// What a record near the top of a table is.
 enum Role {
-    /// A caption, or the name of the index, which is pandas' word for the first column, of row labels.
-    Title,
+    /// A caption above the table, or a row that has only the name of the index.
+    Caption,
     /// The names of the columns.
     Names,
     /// `0,1,2,…`, which may be names or values.
@@ -42,14 +44,14 @@ enum Role {
 }
 
 impl Header {
-    /// Takes records from the top of `sample`, up to the first that holds values.
-    pub fn of(sample: &[Record], layout: &Layout) -> Self {
+    /// Takes records from the top of `first_records`, up to the first that holds values.
+    pub fn of(first_records: &[Record], layout: &Layout) -> Self {
         let mut header = Self::default();
-        for Record { line, fields } in sample {
+        for Record { line, fields } in first_records {
             let candidate = Candidate::new(fields, header.names.as_deref(), layout);
             let gives_names = match candidate.role() {
                 // Below a header of several rows, pandas puts the index's name on a row of its own.
-                Role::Title => header.names.is_some() && fields.len() == layout.width(),
+                Role::Caption => header.names.is_some() && fields.len() == layout.width(),
                 Role::Counting if header.names.is_none() => {
                     header.counting_line = Some(*line);
                     true
@@ -60,7 +62,8 @@ impl Header {
                     is_first_scale
                 }
                 Role::Names if header.counting_line.is_none() => true,
-                // The values start here. That includes a count below names, and names below a count.
+                // The values start here. `0,1,2` below a row of names is taken for values, and so is a row that looks
+                // like names below `0,1,2`.
                 Role::Values | Role::Counting | Role::Names => break,
             };
             if gives_names {
@@ -75,15 +78,16 @@ impl Header {
     /// names already: the lower row may then hold units, for example.
     fn add_names(&mut self, fields: &[String], width: usize) {
         let names = self.names.get_or_insert_with(|| vec![String::new(); width]);
+        // The first column needs a name, but that name need not differ from the others.
         let later_names = names.iter().skip(1).filter(|name| !name.is_empty());
-        // The first column is left out, since it is often an index without a name.
-        let are_distinct = HashSet::<&String>::from_iter(later_names).len() + 1 == width;
-        let names_only_the_index = fields.iter().skip(1).all(String::is_empty);
-        if are_distinct && !names[0].is_empty() && !names_only_the_index {
+        let are_later_names_distinct = HashSet::<&String>::from_iter(later_names).len() + 1 == width;
+        let are_names_complete = are_later_names_distinct && !names[0].is_empty();
+        let row_names_only_index = fields.iter().skip(1).all(String::is_empty);
+        if are_names_complete && !row_names_only_index {
             return;
         }
 
-        // Fields are matched from the right, since R writes no name for its first column, the row names.
+        // Fields are matched from the right, since R's header has no field for the first column, of row names.
         for (name, field) in names.iter_mut().rev().zip(fields.iter().rev()) {
             if !field.is_empty() {
                 name.clone_from(field);
@@ -101,6 +105,7 @@ struct Candidate<'a> {
     cells: Vec<Cell>,
     /// The values of the fields that are numbers.
     numbers: Vec<f64>,
+    /// How many fields are not empty.
     filled_fields: usize,
     /// Whether all of `numbers` are written as integers.
     are_integers: bool,
@@ -125,15 +130,15 @@ impl<'a> Candidate<'a> {
             self.role_at_other_width()
         } else if self.is_count_beside_blank_corner() {
             Role::Names
-        } else if self.is_lone_title() {
-            Role::Title
+        } else if self.is_lone_caption() {
+            Role::Caption
         } else if self.has_text_over_values()
             || self.has_integer_names()
             || self.has_numeric_names_beside_index()
-            || self.numbers_columns_within_groups()
+            || self.has_column_numbers_below_groups()
         {
             Role::Names
-        } else if self.counts_the_numeric_columns() {
+        } else if self.is_count_over_numeric_columns() {
             Role::Counting
         } else if self.is_scale() {
             Role::Scale
@@ -149,25 +154,25 @@ impl<'a> Candidate<'a> {
         if self.fields.len() + 1 == width && (self.numbers.is_empty() || self.is_counting()) {
             return Role::Names;
         }
-        if self.fields.iter().any(|field| vector(field).is_some()) {
+        if self.fields.iter().any(|field| vector_items(field).is_some()) {
             return Role::Values;
         }
-        let is_half_text = 2 * self.numbers.len() <= self.filled_fields;
+        let is_at_least_half_text = 2 * self.numbers.len() <= self.filled_fields;
         let is_lone_field = self.filled_fields == 1 && width > 2;
-        if is_half_text || is_lone_field {
-            Role::Title
+        if is_at_least_half_text || is_lone_field {
+            Role::Caption
         } else {
             Role::Values
         }
     }
 
-    /// Whether the record is like `,0,1,2` or `,0.0,1.0,2.0`. The corner is the record's first field.
+    /// Whether the record is like `,0,1,2` or `,0.0,1.0,2.0`.
     fn is_count_beside_blank_corner(&self) -> bool {
         self.has_blank_corner() && self.numbers.len() > 2 && counts_up(&self.numbers)
     }
 
     /// Whether the record is like `Layer 3,,,`.
-    fn is_lone_title(&self) -> bool {
+    fn is_lone_caption(&self) -> bool {
         self.filled_fields == 1 && self.layout.width() > 2 && self.cells[0] == Cell::Text
     }
 
@@ -175,21 +180,24 @@ impl<'a> Candidate<'a> {
     fn has_text_over_values(&self) -> bool {
         let numeric_columns = self.layout.numeric_columns().count();
         let texts = self.texts_over_numbers();
-        let names_other_column = |column: usize| match self.layout.holds[column] {
+        let is_name_over_vectors_or_units = |column: usize| match self.layout.holds[column] {
             CellType::Vectors { .. } => {
-                self.cells[column] != Cell::Empty && vector(&self.fields[column]).is_none()
+                self.cells[column] != Cell::Empty && vector_items(&self.fields[column]).is_none()
             }
+            // A column of numbers with units, such as `12%`, decides only in a table without plain numbers.
             CellType::Unreadable => numeric_columns == 0 && !is_nearly_a_number(&self.fields[column]),
             _ => false,
         };
-        2 * texts > numeric_columns
-            || (texts > 0 && self.numbers.is_empty())
-            || (0..self.layout.width()).any(names_other_column)
+        let is_mostly_text = 2 * texts > numeric_columns;
+        let has_text_and_no_number = texts > 0 && self.numbers.is_empty();
+        is_mostly_text
+            || has_text_and_no_number
+            || (0..self.layout.width()).any(is_name_over_vectors_or_units)
     }
 
     /// Whether the record is like `,17,4,9` or `0,1,2,label`.
     fn has_integer_names(&self) -> bool {
-        if self.has_blank_corner() && self.are_integers && self.has_one_non_number() {
+        if self.has_blank_corner() && self.are_integers && self.has_exactly_one_non_number() {
             return true;
         }
         self.is_counting() && (self.texts_over_numbers() > 0 || self.has_blank_corner())
@@ -197,27 +205,28 @@ impl<'a> Candidate<'a> {
 
     /// Whether the record is like `,-0.1,0.05,0.3` or `stimulus,100,150,300`, above rows that each start with a label.
     fn has_numeric_names_beside_index(&self) -> bool {
-        let is_corner_and_numbers = self.has_one_non_number() && !self.cells[0].is_number();
+        let is_corner_and_numbers = self.has_exactly_one_non_number() && !self.cells[0].is_number();
         if !(is_corner_and_numbers && self.layout.width() > 2 && self.layout.has_index()) {
             return false;
         }
         let corner_names_ids = name_confidence(&self.fields[0]) > IdNameConfidence::None;
-        let is_unlike_a_sample = self.has_blank_corner()
+        let is_unlike_a_data_row = self.has_blank_corner()
             || self.texts_over_numbers() > 0
             || (corner_names_ids && self.names_above.is_none() && self.numbers.is_sorted());
-        is_unlike_a_sample && self.may_give_numeric_names()
+        is_unlike_a_data_row && self.may_give_numeric_names()
     }
 
     /// Whether the record is like `0,1,0` below `V1,V1,IT`, and above rows that each hold a fraction.
-    fn numbers_columns_within_groups(&self) -> bool {
+    fn has_column_numbers_below_groups(&self) -> bool {
+        let numbers_vary = self.numbers.iter().any(|&number| number != self.numbers[0]);
         self.is_below_groups()
-            && self.numbers.iter().any(|&number| number != self.numbers[0])
+            && numbers_vary
             && self.are_integers
             && !self.layout.value_rows.iter().any(|row| has_only_integers(row))
     }
 
     /// Whether the record is like `0,1,2`, with a number for each numeric column.
-    fn counts_the_numeric_columns(&self) -> bool {
+    fn is_count_over_numeric_columns(&self) -> bool {
         let numeric_columns = self.layout.numeric_columns().count();
         self.is_counting() && numeric_columns > 0 && self.numbers.len() >= numeric_columns
     }
@@ -235,7 +244,7 @@ impl<'a> Candidate<'a> {
         self.fields[0].is_empty()
     }
 
-    fn has_one_non_number(&self) -> bool {
+    fn has_exactly_one_non_number(&self) -> bool {
         self.numbers.len() + 1 == self.layout.width()
     }
 
@@ -249,7 +258,7 @@ impl<'a> Candidate<'a> {
         columns.filter(|&column| self.cells[column] == Cell::Text).count()
     }
 
-    /// Whether the names above are of groups of columns. A header of several rows repeats the names in its upper ones.
+    /// Whether the names above are those of groups of columns, as in `V1,V1,IT`. The sign is a name that repeats.
     fn is_below_groups(&self) -> bool {
         let repeats_a_name = |pair: &[String]| pair[0] == pair[1] && !pair[0].is_empty();
         self.names_above
@@ -277,6 +286,7 @@ fn has_only_integers(fields: &[String]) -> bool {
 
 /// Whether numbers count from 0 or 1.
 fn counts_up(numbers: &[f64]) -> bool {
+    // `Trend` calls a single number constant, so that case is tested apart.
     matches!(numbers, [0.0 | 1.0]) || Trend::of(numbers.iter().copied()) == Trend::Counting
 }
 

@@ -2,22 +2,25 @@
 
 use std::collections::HashSet;
 
-use super::cell::{Cell, is_nearly_a_number, vector};
+use super::cell::{Cell, is_nearly_a_number, vector_items};
 use super::records::Record;
 use crate::infer::columns::CellType;
 
-/// A table's columns, as judged from a sample of its first records.
+/// A table's columns, as judged from its first records.
 pub struct Layout<'a> {
-    /// The records of the usual width in the second half of the sample, which are surely values and no header.
+    /// Records that are taken to hold values: the later half of the first records, which lies below any header. Only
+    /// those of the most common width are kept.
     pub value_rows: Vec<&'a [String]>,
-    /// What each column holds. Numbers of any kind count as fractions.
+    /// What each column holds. At this stage, `Fractions` stands for single numbers of any kind, integers included.
     pub holds: Vec<CellType>,
 }
 
 impl<'a> Layout<'a> {
     /// `None` if the text holds no numbers.
-    pub fn of(sample: &'a [Record], delimiter: u8) -> Option<Self> {
-        let second_half = sample[sample.len() / 2..].iter().map(|record| &record.fields[..]);
+    pub fn of(first_records: &'a [Record], delimiter: u8) -> Option<Self> {
+        let second_half = first_records[first_records.len() / 2..]
+            .iter()
+            .map(|record| &record.fields[..]);
         let rows_of_width = |width: usize| second_half.clone().filter(move |fields| fields.len() == width);
         let widths = second_half.clone().map(|fields| fields.len());
         let width = widths.max_by_key(|&width| rows_of_width(width).count())?;
@@ -47,6 +50,7 @@ impl<'a> Layout<'a> {
         HashSet::<&String>::from_iter(labels).len() == self.value_rows.len()
     }
 
+    /// Whether the text is a table of numbers at all, rather than prose or a list of names.
     fn is_table(&self, delimiter: u8) -> bool {
         let has_number = |fields: &&[String]| {
             self.numeric_columns()
@@ -54,12 +58,12 @@ impl<'a> Layout<'a> {
         };
         let has_numbers = self.value_rows.iter().any(has_number);
         if delimiter == b' ' {
-            // Prose has a number among its words here and there.
+            // Prose has a number among its words here and there, so at least half of the columns must be numeric.
             return has_numbers && 2 * self.numeric_columns().count() >= self.width();
         }
-        let holds_other_numbers =
+        let holds_vectors_or_unreadable_numbers =
             |holds: &CellType| matches!(holds, CellType::Vectors { .. } | CellType::Unreadable);
-        has_numbers || self.holds.iter().any(holds_other_numbers)
+        has_numbers || self.holds.iter().any(holds_vectors_or_unreadable_numbers)
     }
 }
 
@@ -72,8 +76,8 @@ fn kind_of_column(rows: &[&[String]], column: usize) -> CellType {
     let texts = count(|field| Cell::of(field) == Cell::Text);
     let numbers = count(|field| matches!(Cell::of(field), Cell::Number(..) | Cell::Missing));
 
-    if let Some(items) = fields().find_map(vector)
-        && 2 * count(|field| vector(field).is_some()) > texts
+    if let Some(items) = fields().find_map(vector_items)
+        && 2 * count(|field| vector_items(field).is_some()) > texts
     {
         return CellType::Vectors {
             width: items.len(),
@@ -83,6 +87,7 @@ fn kind_of_column(rows: &[&[String]], column: usize) -> CellType {
     if numbers >= texts {
         return CellType::Fractions;
     }
+    // Numbers with units, and nested lists such as `[[1, 2], [3, 4]]`, are data that cannot be read.
     let unreadable = count(|field| is_nearly_a_number(field) || field.starts_with("[["));
     if 2 * unreadable > rows.len() {
         CellType::Unreadable

@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
-use super::records::SAMPLE_RECORDS;
+use super::records::EXAMINED_RECORDS;
 use crate::budget::label_bytes;
 
-/// An f64 in a list that may have room for twice its length.
+/// The memory for one value: an f64, doubled because a growing `Vec` may have room for twice its length.
 const VALUE_BYTES: u64 = 16;
-/// A field of a record, beside its characters.
+/// The memory for one field of a record, apart from its characters.
 const FIELD_BYTES: u64 = 64;
-/// A column's name, kind and empty lists.
+/// The memory for one column before it has values: its name, its kind and its empty lists.
 const COLUMN_BYTES: u64 = 400;
 
 /// A writer that keeps nothing, and counts the bytes, fields and lines of its text.
@@ -19,7 +19,8 @@ pub struct TextCounts {
     /// An estimate of the number of fields. The delimiter is not known yet, so whatever could be one ends a field.
     fields: u64,
     lines: u64,
-    /// The last byte, which tells a `\n` after `\r`, or a further space, from a new break.
+    /// The last byte that was counted. With it, `\r\n` counts as one line end, and `, ` or several spaces as one
+    /// delimiter.
     previous: u8,
 }
 
@@ -27,9 +28,10 @@ impl Write for TextCounts {
     fn write(&mut self, text: &[u8]) -> io::Result<usize> {
         for &byte in text {
             let is_line_end = byte == b'\r' || (byte == b'\n' && self.previous != b'\r');
-            let is_gap = byte == b' ' && !matches!(self.previous, b' ' | b',');
+            let is_delimiting_space = byte == b' ' && !matches!(self.previous, b' ' | b',');
             self.lines += u64::from(is_line_end);
-            self.fields += u64::from(is_line_end || is_gap || matches!(byte, b',' | b';' | b'\t' | b'|'));
+            self.fields +=
+                u64::from(is_line_end || is_delimiting_space || matches!(byte, b',' | b';' | b'\t' | b'|'));
             self.previous = byte;
         }
         self.bytes += text.len() as u64;
@@ -50,12 +52,13 @@ impl TextCounts {
         let held_lines = if is_rdm {
             lines
         } else {
-            lines.min(SAMPLE_RECORDS as u64)
+            lines.min(EXAMINED_RECORDS as u64)
         };
 
         // The text as it was read, and its copy without comments.
         let text = 2 * self.bytes;
-        let records = held_lines * (columns * FIELD_BYTES + self.bytes / lines);
+        let bytes_per_line = self.bytes / lines;
+        let records = held_lines * (columns * FIELD_BYTES + bytes_per_line);
         let values = self.fields * VALUE_BYTES;
         let column_headers = columns * COLUMN_BYTES;
         // The labels' characters are counted in `text`.

@@ -22,7 +22,7 @@ use body::{Body, fault_on_line};
 use header::Header;
 use layout::Layout;
 pub use memory::TextCounts;
-use records::{Record, SAMPLE_RECORDS, records};
+use records::{EXAMINED_RECORDS, Record, records};
 
 /// The labels that spreadsheets give a last row of totals or averages, in lower case.
 const SUMMARY_LABELS: [&str; 4] = ["total", "grand total", "sum", "average"];
@@ -50,27 +50,29 @@ pub fn read(
         return Ok(square);
     }
 
-    let sample = Vec::from_iter(records(&text, delimiter).take(SAMPLE_RECORDS));
-    let Some(layout) = Layout::of(&sample, delimiter) else {
+    let first_records = Vec::from_iter(records(&text, delimiter).take(EXAMINED_RECORDS));
+    let Some(layout) = Layout::of(&first_records, delimiter) else {
         return Ok(Node::other("it holds no table of plain numbers"));
     };
-    let header = Header::of(&sample, &layout);
+    let header = Header::of(&first_records, &layout);
     let body = read_body(
         &text,
         delimiter,
-        columns(&layout, &header),
+        empty_columns(&layout, &header),
         header.records,
         purpose,
     )?;
 
-    let may_be_data =
+    let holds_fractions_or_vectors =
         |column: &Column| matches!(column.holds, CellType::Fractions | CellType::Vectors { .. });
-    if !body.columns.iter().any(may_be_data) {
+    let has_no_fractions_or_vectors = !body.columns.iter().any(holds_fractions_or_vectors);
+    if has_no_fractions_or_vectors {
         if let Some(line) = header.counting_line {
             let cause = "it counts up like pandas' header, but could be a row of these integers; name the columns, or write the values with a decimal point";
             return Err(fault_on_line(line, cause));
         }
-        // One column of integers is a list, such as of labels or ratings, and no layer.
+        // One column of integers is a list, such as of labels or ratings, and no layer. Where an RDM is expected, that
+        // holds only if the table has no other column.
         if let Some(column) = only_integer_column(&body.columns)
             && (!purpose.is_rdm || body.columns.len() == 1)
         {
@@ -95,7 +97,7 @@ pub fn read(
 }
 
 /// Each column's name and kind, before any values are read.
-fn columns(layout: &Layout, header: &Header) -> Vec<Column> {
+fn empty_columns(layout: &Layout, header: &Header) -> Vec<Column> {
     let column = |(index, &holds): (usize, &CellType)| Column {
         name: header.names.as_ref().map(|names| names[index].clone()),
         holds,
@@ -115,7 +117,8 @@ fn read_body(
     let mut body = Body::new(columns, purpose);
     let mut rows = records(text, delimiter).skip(header_records).peekable();
     while let Some(record) = rows.next() {
-        if rows.peek().is_none() {
+        let is_last_row = rows.peek().is_none();
+        if is_last_row {
             check_is_no_summary(&record)?;
         }
         body.push(&record)?;

@@ -1,12 +1,12 @@
-//! Cuts a table's text into records.
+//! Cuts a table's text into records: its rows, each as a list of fields.
 
 use csv::{ReaderBuilder, StringRecord};
 
 use super::cell::Cell;
-use crate::labels::MISSING;
+use crate::labels::MISSING_WORDS;
 
 /// How many of a table's first records decide its delimiter and its layout.
-pub const SAMPLE_RECORDS: usize = 40;
+pub const EXAMINED_RECORDS: usize = 40;
 
 /// One row of a table's text.
 pub struct Record {
@@ -22,12 +22,12 @@ fn is_comment(line: &str) -> bool {
     if first.trim_start_matches('"').starts_with("sep=") {
         return true;
     }
-    // `#N/A` is a missing value.
-    if !first.starts_with('#') || MISSING.contains(&first.as_str()) {
+    // A comment starts with `#`, but so does the missing value `#N/A`.
+    if !first.starts_with('#') || MISSING_WORDS.contains(&first.as_str()) {
         return false;
     }
 
-    // A row may be labelled `#hashtag` or `##ing`.
+    // A row may be labelled `#hashtag` or `##ing`. It is told from a comment by the two or more numbers that follow.
     let is_labelled_row = Cell::of(first.trim_start_matches('#')) == Cell::Text
         && fields.clone().count() > 1
         && fields.all(|field| Cell::of(field).is_number());
@@ -61,7 +61,7 @@ pub fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Record> {
         }
         let fields = raw.iter().filter(|field| delimiter != b' ' || !field.is_empty());
         Some(Record {
-            // The reader has moved on to the next line.
+            // The reader is already on the line after the record.
             line: reader.position().line().saturating_sub(1),
             fields: fields.map(|field| field.trim().to_owned()).collect(),
         })

@@ -26,13 +26,15 @@ struct Square<'a> {
 }
 
 impl<'a> Square<'a> {
-    /// The square, if only labels lie beside it.
+    /// Finds the square. `None` unless it reaches the last row and column, with at most one column of labels to its
+    /// left.
     fn find(records: &'a [Record]) -> Option<Self> {
         let field_count = records.last()?.fields.len();
-        let last_misfit = records
+        // Only the records after the last one of another width can belong to the square or its labels.
+        let last_of_other_width = records
             .iter()
             .rposition(|record| record.fields.len() != field_count);
-        let records = &records[last_misfit.map_or(0, |index| index + 1)..];
+        let records = &records[last_of_other_width.map_or(0, |index| index + 1)..];
 
         // Every line may end in a delimiter.
         let ends_empty = |record: &Record| record.fields.last().is_some_and(String::is_empty);
@@ -65,18 +67,21 @@ impl<'a> Square<'a> {
         &record.fields[self.label_columns..][..self.rows.len()]
     }
 
-    /// Whether the square holds no text, and each record above its column labels holds some.
+    /// Whether this is the RDM: the square holds no text and no labels, and any record above its column labels is a
+    /// caption, which has some text.
     fn is_plausible(&self) -> bool {
         let has_text = |fields: &[String]| fields.iter().any(|field| Cell::of(field) == Cell::Text);
-        let mut titles = self.above.iter().rev().skip(1);
+        let mut captions = self.above.iter().rev().skip(1);
         !self.includes_numeric_labels()
             && self.rows.iter().all(|row| !has_text(self.fields_of(row)))
-            && titles.all(|title| has_text(&title.fields))
+            && captions.all(|caption| has_text(&caption.fields))
     }
 
-    /// Whether the square's top row and left column are really numeric labels. Such labels make a symmetric border
-    /// around an RDM, so that both together look like a larger RDM. The sign is a blank top left field, together with a
-    /// next diagonal field that is not blank, or with a top row that counts.
+    /// Whether the square's top row and left column are really numeric labels. An RDM with such labels is symmetric
+    /// as a whole, and so looks like an RDM of one more sample.
+    ///
+    /// Labels leave the top left field blank, but so does an RDM with a blank diagonal. So it takes a second sign: the
+    /// next diagonal field is filled, or the top row counts up from 0 or 1.
     fn includes_numeric_labels(&self) -> bool {
         let is_blank = |field: &str| matches!(Cell::of(field), Cell::Empty | Cell::Missing);
         let top_row = self.fields_of(&self.rows[0]);
@@ -110,7 +115,8 @@ impl<'a> Square<'a> {
     }
 }
 
-/// Fills out the rows of a lower triangle, each of which is one field longer than the last.
+/// If the table ends in a lower triangle, where each row has one field more than the row above, pads those rows with
+/// empty fields to a square.
 fn pad_triangle(records: &mut [Record]) {
     let width = records.last().map_or(0, |record| record.fields.len());
     let grows_by_one = |pair: &&[Record]| pair[0].fields.len() + 1 == pair[1].fields.len();
@@ -127,7 +133,7 @@ fn ids_of(labels: &[String]) -> Arc<Ids> {
     Ids::unasked(labels, "its labels".into())
 }
 
-/// The square of numbers in the table's bottom right corner, if only labels lie beside it.
+/// Reads the table as a square RDM, with its labels as ids. `None` if the table has another shape.
 pub fn parse(
     path: &Path,
     text: &str,
@@ -146,17 +152,20 @@ pub fn parse(
     let row_ids = has_row_labels.then(|| ids_of(&body.columns[0].labels));
     let column_ids = square.above.last().map(|record| ids_of(square.fields_of(record)));
 
-    // Numbers taken for labels might be distances, beside a damaged corner.
+    // If the row labels are numbers, they might really be distances, so the user is told that they were left out.
     if has_row_labels && Cell::of(&square.rows[size - 1].fields[0]).is_number() {
-        let border = if square.above.is_empty() {
+        let left_out = if square.above.is_empty() {
             "1"
         } else {
             "1 and the top row"
         };
-        notices.skip(display_path(path), format!("left out column {border}, as labels"));
+        notices.skip(
+            display_path(path),
+            format!("left out column {left_out}, as labels"),
+        );
     }
 
-    // Sorting a table may have moved its rows, and not its columns.
+    // Sorting a table moves its rows and not its columns. So put the columns in the order of the rows' ids.
     let column_order = match (&row_ids, &column_ids) {
         (Some(row_ids), Some(column_ids)) => row_ids.indices_in(column_ids),
         _ => None,
@@ -165,7 +174,8 @@ pub fn parse(
     let columns = Vec::from_iter(column_order.iter().map(|index| square.label_columns + index));
     let tensor = body.tensor(&columns)?;
 
-    // One of the two lists of ids may be blank, or a mere count. Where they are as good, the rows' ids win.
+    // One of the two lists of ids may be blank, or a mere count. Take the better kind. A tie goes to the rows' ids,
+    // since `max_by_key` returns the last maximum.
     let ids = [column_ids, row_ids]
         .into_iter()
         .flatten()

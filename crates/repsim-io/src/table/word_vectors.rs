@@ -16,7 +16,7 @@ const HEADER_WIDTHS: RangeInclusive<usize> = 2..=1_000_000;
 const SAMPLE_LINES: usize = 3;
 /// Without a header, vectors of this width or more are recognised from the first lines alone.
 const CONVINCING_WIDTH: usize = 25;
-/// Narrower ones, down to this width, are recognised only if every line fits.
+/// Narrower vectors, down to this width, are recognised only if every line fits, and the text has a decimal point.
 const LEAST_WIDTH: usize = 3;
 
 /// word2vec's first line, which GloVe's files lack.
@@ -36,8 +36,8 @@ impl Header {
     }
 }
 
-/// A line's word, which may hold spaces, and its last `width` numbers.
-fn split(line: &str, width: usize) -> Option<(&str, Vec<f64>)> {
+/// Splits a line into its last `width` numbers and the word before them, which may hold spaces.
+fn word_and_vector(line: &str, width: usize) -> Option<(&str, Vec<f64>)> {
     let mut fields = line
         .trim_end_matches([' ', '\t', '\r'])
         .rsplitn(width + 1, [' ', '\t']);
@@ -51,25 +51,28 @@ fn split(line: &str, width: usize) -> Option<(&str, Vec<f64>)> {
 
 /// Whether a line is one word without spaces, and `width` numbers.
 fn is_plain_entry(line: &str, width: usize) -> bool {
-    split(line, width).is_some_and(|(word, _)| !word.is_empty() && !word.contains([' ', '\t']))
+    word_and_vector(line, width).is_some_and(|(word, _)| !word.is_empty() && !word.contains([' ', '\t']))
 }
 
 fn filled_lines(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.split(['\n', '\r']).filter(|line| !line.trim().is_empty())
 }
 
-/// Whether a text without word2vec's first line is plainly word vectors, and no other table.
+/// Whether a text without word2vec's first line is plainly word vectors, and no other table. GloVe separates its
+/// fields by spaces, so a text with a tab is left to the reader of tables.
 fn is_glove(text: &str, first_line: &str, width: usize) -> bool {
-    let Some((word, values)) = split(first_line, width) else {
+    let Some((word, values)) = word_and_vector(first_line, width) else {
         return false;
     };
     let fits_throughout = || filled_lines(text).all(|line| is_plain_entry(line, width));
     let has_convincing_shape =
         width >= CONVINCING_WIDTH || (width >= LEAST_WIDTH && text.contains('.') && fits_throughout());
 
-    // `inf` and `nan` are numbers, and a name before ascending numbers is a header.
+    // `inf` and `nan` consist of letters, but are numbers.
     let starts_with_word = word.chars().all(char::is_alphabetic) && word.parse::<f64>().is_err();
-    has_convincing_shape && starts_with_word && !values.is_sorted() && !text.contains('\t')
+    // A line such as `time 0.1 0.2 0.3` is a table's header.
+    let may_be_header = values.is_sorted();
+    has_convincing_shape && starts_with_word && !may_be_header && !text.contains('\t')
 }
 
 /// The vectors, with their words as ids. `None` if the text is not of this kind.
@@ -93,8 +96,9 @@ pub fn parse(text: &str) -> Result<Option<Node<'static>>, Fault> {
 
     let mut words = Vec::new();
     let mut values = Vec::new();
-    for (line, line_number) in lines.zip(1 + header_lines as u64..) {
-        let Some((word, vector)) = split(line, width) else {
+    let first_line_number = 1 + header_lines as u64;
+    for (line, line_number) in lines.zip(first_line_number..) {
+        let Some((word, vector)) = word_and_vector(line, width) else {
             return Err(fault_on_line(
                 line_number,
                 format!("it is not a word and {width} numbers"),
@@ -116,7 +120,7 @@ pub fn parse(text: &str) -> Result<Option<Node<'static>>, Fault> {
     }
 
     let storage = Storage::copy_of(bytemuck::cast_slice(&values))?;
-    let tensor = Tensor::plain(storage, 0, Dtype::F64, vec![words.len(), width]);
+    let tensor = Tensor::in_storage(storage, 0, Dtype::F64, vec![words.len(), width]);
     Ok(Some(Node::Numbers(Numbers {
         ids: Some(Ids::unasked(words, "its words".into())),
         ..Array::from(tensor).into()

@@ -27,6 +27,7 @@ fn decode_attribute(raw: &RawAttribute) -> Option<Attribute> {
         return raw.read_strings().ok().map(Attribute::Texts);
     };
     let declared_count = raw.num_elements().ok()? as usize;
+    // A damaged attribute may declare more values than it has bytes for.
     let count = declared_count.min(raw.raw_data.len() / stored.bytes());
 
     // From the stored format to a float type, and from that to f64.

@@ -5,8 +5,12 @@ use repsim_core::Dtype;
 
 use crate::array::{Number, NumberFormat};
 
-/// Each float type, with the bytes of its properties in a datatype message. They are the offset of its bits (u16), their
-/// count (u16), the position and size of its exponent and of its mantissa (a byte each), and the exponent's bias (u32).
+/// Each float type, with the 12 bytes that describe it in a datatype message, the part of a dataset's header that gives
+/// its type. In order, they are:
+///
+/// - the offset of the value's bits, and their count (a u16 each),
+/// - the position and the size of the exponent, and then of the mantissa (a byte each),
+/// - the exponent's bias (a u32).
 const FLOAT_PROPERTIES: [(Dtype, [u8; 12]); 4] = [
     (Dtype::F16, [0, 0, 16, 0, 10, 5, 0, 10, 15, 0, 0, 0]),
     (Dtype::Bf16, [0, 0, 16, 0, 7, 8, 0, 7, 127, 0, 0, 0]),
@@ -25,9 +29,10 @@ pub fn split_array_axes(datatype: &Datatype) -> (&Datatype, Vec<usize>) {
     (inner, axes)
 }
 
-/// The number format that a type's class and size usually mean.
+/// The number format that a type's class and size usually mean: a float of two bytes is taken for f16, for example.
+/// `None` if the type is not one real number.
 pub fn usual_format(datatype: &Datatype) -> Option<NumberFormat> {
-    let stored =
+    let format =
         |number, byte_order: &ByteOrder| Some(NumberFormat::new(number, *byte_order == ByteOrder::BigEndian));
     match datatype {
         Datatype::FixedPoint {
@@ -41,18 +46,19 @@ pub fn usual_format(datatype: &Datatype) -> Option<NumberFormat> {
             } else {
                 Number::Unsigned(bytes)
             };
-            stored(number, byte_order)
+            format(number, byte_order)
         }
-        Datatype::FloatingPoint { size: 2, byte_order } => stored(Number::Float(Dtype::F16), byte_order),
-        Datatype::FloatingPoint { size: 4, byte_order } => stored(Number::Float(Dtype::F32), byte_order),
-        Datatype::FloatingPoint { size: 8, byte_order } => stored(Number::Float(Dtype::F64), byte_order),
+        Datatype::FloatingPoint { size: 2, byte_order } => format(Number::Float(Dtype::F16), byte_order),
+        Datatype::FloatingPoint { size: 4, byte_order } => format(Number::Float(Dtype::F32), byte_order),
+        Datatype::FloatingPoint { size: 8, byte_order } => format(Number::Float(Dtype::F64), byte_order),
         // h5py saves bools as an enum.
         Datatype::Enum { base, .. } => usual_format(base),
         _ => None,
     }
 }
 
-/// The number format of a type, as far as the bytes of its dataset's datatype `message` confirm it.
+/// The exact number format of a type. `message` is its dataset's raw datatype message. `None` if the type is not one
+/// real number, or if `message` does not confirm one format.
 ///
 /// `hdf5_reader` keeps only a number's size, which does not tell bf16 from f16, or show that some bits are padding. So
 /// the message is searched for the properties of each format of that size.

@@ -31,10 +31,11 @@ pub struct File {
     pub budget: ReadBudget,
     pub storage: Storage,
     /// The file as the `hdf5_reader` crate has parsed it.
-    pub library: Arc<Hdf5File>,
+    pub parsed: Arc<Hdf5File>,
     /// The links of each group that has been listed, by the group's address.
     link_cache: RefCell<HashMap<u64, Rc<Links>>>,
-    /// A hard link to each object, by the object's address. They are collected when a reference is first followed.
+    /// A hard link to each object, by the object's address. A reference gives only an address, but [`Self::object`]
+    /// needs a group and a name. The map is built when a reference is first followed.
     hard_links: OnceCell<HashMap<u64, HardLink>>,
 }
 
@@ -58,10 +59,10 @@ pub enum Object {
     /// A named datatype, which holds no values.
     Datatype,
     /// An object that cannot be read though the file is sound, with the cause.
-    Unread(String),
+    Unreadable(String),
 }
 
-/// Counts the objects that a reader visits, which links can multiply.
+/// Counts a reader's visits to objects. Many links may lead to one group, so even a small file can take many visits.
 #[derive(Default)]
 pub struct VisitCounter {
     visits: u64,
@@ -78,10 +79,10 @@ impl VisitCounter {
 
 /// The most that one chunk of a file of `size` bytes may unpack to.
 fn max_chunk_bytes(size: u64) -> usize {
-    limits::PIECE_BYTES.min(limits::most_unpacked(size)) as usize
+    limits::ROW_OR_CHUNK_BYTES.min(limits::max_unpacked_bytes(size)) as usize
 }
 
-/// The decompressors for a file of `size` bytes.
+/// `hdf5_reader`'s own filters, and LZF. The file's `size` bounds what a chunk of LZF may unpack to.
 pub fn filter_registry(size: u64) -> FilterRegistry {
     let mut filters = FilterRegistry::new();
     let damaged = || LibraryError::FilterError(lzf::DAMAGED.into());
@@ -96,8 +97,9 @@ impl File {
     pub fn open(path: &Path, budget: ReadBudget) -> Result<Self, Fault> {
         let size = path.metadata()?.len();
         let storage = Storage::file(path);
+        // `hdf5_reader` reads through this callback, and so needs no file handle of its own.
         let source = storage.clone();
-        let ranges = RangeRequestStorage::new(size, move |offset, len| {
+        let range_reader = RangeRequestStorage::new(size, move |offset, len| {
             let mut bytes = vec![0; len];
             source
                 .read_at(offset, &mut bytes)
@@ -109,17 +111,17 @@ impl File {
             .with_filter_registry(filter_registry(size))
             .with_max_chunk_bytes(max_chunk_bytes(size))
             .with_chunk_cache_bytes(0);
-        let library = Hdf5File::from_storage_with_options(Arc::new(ranges), options)
+        let parsed = Hdf5File::from_storage_with_options(Arc::new(range_reader), options)
             .map(Arc::new)
             .map_err(|cause| format!("it is truncated, damaged, or no HDF5 file: {cause}"))?;
-        limits::check_size(size, Some(library.superblock().eof_address))?;
+        limits::check_not_truncated(size, Some(parsed.superblock().eof_address))?;
 
         Ok(Self {
             path: path.into(),
             size,
             budget,
             storage,
-            library,
+            parsed,
             link_cache: RefCell::default(),
             hard_links: OnceCell::new(),
         })
@@ -133,14 +135,14 @@ impl File {
     }
 
     pub fn root(&self) -> Result<Group, Fault> {
-        Ok(self.library.root_group()?)
+        Ok(self.parsed.root_group()?)
     }
 
     pub fn links(&self, group: &Group) -> Result<Rc<Links>, Fault> {
         if let Some(links) = self.link_cache.borrow().get(&group.address()) {
             return Ok(links.clone());
         }
-        let links = Rc::new(links::list(&self.library, group.address())?);
+        let links = Rc::new(links::list(&self.parsed, group.address())?);
         self.link_cache
             .borrow_mut()
             .insert(group.address(), links.clone());
@@ -149,18 +151,19 @@ impl File {
 
     /// The object at `address`, to which `group` has a hard link of this name.
     pub fn object(&self, group: &Group, name: &str, address: u64) -> Result<Object, Fault> {
-        let header = match self.library.get_or_parse_header(address) {
+        let header = match self.parsed.get_or_parse_header(address) {
             Err(LibraryError::UnsupportedLayoutClass(VIRTUAL_LAYOUT)) => {
-                return Ok(Object::Unread(
+                return Ok(Object::Unreadable(
                     "it is a virtual dataset; give the files that it maps".into(),
                 ));
             }
             Err(LibraryError::UnsupportedDatatypeClass(COMPLEX_DATATYPE)) => {
-                return Ok(Object::Unread("its values are not real numbers".into()));
+                return Ok(Object::Unreadable("its values are not real numbers".into()));
             }
             header => header?,
         };
 
+        // An object's header is a list of messages, whose kinds tell a dataset from a group.
         for message in &header.messages {
             match message {
                 HdfMessage::Dataspace(_) | HdfMessage::DataLayout(_) => {
@@ -228,8 +231,9 @@ impl File {
 
     /// The canonical path of a file that this one names, in an external link or as external storage.
     ///
-    /// A relative name starts from this file's folder, before or after symbolic links are resolved. If an absolute path
-    /// does not exist, its file is looked for in those folders too, since it may have been moved along with this one.
+    /// A relative name is tried in two folders: this file's, and that of its target if this file is a symbolic link. If
+    /// an absolute path does not exist, its file name is tried there too, since both files may have been moved
+    /// together.
     pub fn find_linked_file(&self, name: &str) -> Option<PathBuf> {
         let real_path = self.path.canonicalize().ok()?;
         let folders = [self.path.parent()?, real_path.parent()?];

@@ -30,7 +30,7 @@ pub struct LinkFollower {
 fn unreadable(file: &Rc<File>, cause: String) -> Member {
     Member {
         file: file.clone(),
-        object: Object::Unread(cause),
+        object: Object::Unreadable(cause),
     }
 }
 
@@ -42,7 +42,7 @@ impl LinkFollower {
         })
     }
 
-    /// What a link of `group` leads to.
+    /// What the link `name` of `group` leads to. `target` is that link's stored destination.
     pub fn follow(
         &mut self,
         file: &Rc<File>,
@@ -73,7 +73,7 @@ impl LinkFollower {
         match target {
             LinkTarget::Soft { path } if self.hops <= MAX_HOPS => {
                 let missing = || unreadable(file, format!("it links to '{path}', which does not exist"));
-                Ok(self.find(file, group, path)?.unwrap_or_else(missing))
+                Ok(self.member_at(file, group, path)?.unwrap_or_else(missing))
             }
             LinkTarget::External { filename, path } if self.hops <= MAX_HOPS => {
                 self.in_other_file(file, filename, path)
@@ -83,31 +83,34 @@ impl LinkFollower {
         }
     }
 
+    /// Follows an external link from `file` to the object at `path` in the file `filename`.
     fn in_other_file(&mut self, file: &Rc<File>, filename: &str, path: &str) -> Result<Member, Fault> {
-        let link = format!("it links to '{path}' in {filename}");
+        let link_description = format!("it links to '{path}' in {filename}");
         let Some(location) = file.find_linked_file(filename) else {
             return Ok(unreadable(
                 file,
-                format!("{link}, and that file is missing; put it beside this one"),
+                format!("{link_description}, and that file is missing; put it beside this one"),
             ));
         };
 
         let other_file = match self.files.get(&location) {
             Some(other_file) => other_file.clone(),
             None => {
-                let other_file =
-                    File::open(&location, file.budget).map_err(|cause| format!("{link}: {cause}"))?;
+                let other_file = File::open(&location, file.budget)
+                    .map_err(|cause| format!("{link_description}: {cause}"))?;
                 Rc::new(other_file)
             }
         };
         self.files.insert(location, other_file.clone());
 
-        let member = self.find(&other_file, &other_file.root()?, path)?;
-        Ok(member.unwrap_or_else(|| unreadable(file, format!("{link}, which that file does not have"))))
+        let member = self.member_at(&other_file, &other_file.root()?, path)?;
+        Ok(member.unwrap_or_else(|| {
+            unreadable(file, format!("{link_description}, which that file does not have"))
+        }))
     }
 
     /// The object at `path`, which starts from `group` unless it is absolute. `None` if there is no such object.
-    fn find(&mut self, file: &Rc<File>, group: &Group, path: &str) -> Result<Option<Member>, Fault> {
+    fn member_at(&mut self, file: &Rc<File>, group: &Group, path: &str) -> Result<Option<Member>, Fault> {
         let start = if path.starts_with('/') {
             file.root()?
         } else {
@@ -121,7 +124,7 @@ impl LinkFollower {
             let group = match &member.object {
                 Object::Group(group) => group,
                 // The path leads through an unreadable object. Return that object, so that its cause is reported.
-                Object::Unread(_) => break,
+                Object::Unreadable(_) => break,
                 _ => return Ok(None),
             };
             let links = member.file.links(group)?;

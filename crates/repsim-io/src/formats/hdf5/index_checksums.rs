@@ -1,6 +1,8 @@
-//! The checksums of the blocks of a fixed or extensible array, which index chunks from HDF5 1.10 on.
+//! Verifies the checksums of the index that gives the address of each chunk of a dataset.
 //!
-//! `hdf5_reader` verifies only the arrays' headers. A damaged address in a block would give wrong bytes as a chunk.
+//! From HDF5 1.10 on, that index may be a *fixed array* or an *extensible array*. Both have a header that leads to
+//! blocks of *entries*, with one entry for each chunk. `hdf5_reader` verifies only the header, so a damaged entry would
+//! make it read the wrong bytes as a chunk.
 
 use hdf5_reader::Hdf5File;
 use hdf5_reader::checksum::jenkins_lookup3;
@@ -10,8 +12,9 @@ use crate::limits;
 use crate::node::Fault;
 
 const CHECKSUM_BYTES: u64 = 4;
-/// Every header and block starts with a signature of four bytes, a version and a client's id.
-const SIGNATURE_BYTES: u64 = 6;
+/// Every header and block starts with a signature of four bytes, a byte for the version, and a byte for the kind
+/// of entries (HDF5's "client id").
+const PREAMBLE_BYTES: u64 = 6;
 /// The header of an extensible array has this many parameters, of one byte each.
 const EXTENSIBLE_ARRAY_PARAMETERS: usize = 6;
 const DAMAGED: &str = "the index of its chunks is damaged: it fails its checksum";
@@ -26,14 +29,14 @@ struct BlockReader<'a> {
 
 /// How many entries a data block has, and how they are laid out.
 #[derive(Clone, Copy)]
-struct Entries {
+struct EntryLayout {
     count: u64,
     entry_bytes: u64,
     /// If there are more entries than this, they follow the block in pages, each with a checksum of its own.
     per_page: u64,
 }
 
-impl Entries {
+impl EntryLayout {
     /// The number of pages, or 0 if the entries lie in the block itself.
     fn pages(self) -> u64 {
         if self.count > self.per_page {
@@ -84,7 +87,8 @@ impl<'a> BlockReader<'a> {
     fn read_verified(&self, address: u64, len: u64) -> Result<Vec<u8>, Fault> {
         let storage = self.file.storage();
         let len_with_checksum = len.saturating_add(CHECKSUM_BYTES);
-        limits::check_size(storage.len(), address.checked_add(len_with_checksum)).map_err(|_| DAMAGED)?;
+        limits::check_not_truncated(storage.len(), address.checked_add(len_with_checksum))
+            .map_err(|_| DAMAGED)?;
 
         let bytes = storage.read_range(address, len_with_checksum as usize)?;
         let (contents, checksum) = bytes.split_last_chunk().ok_or(DAMAGED)?;
@@ -107,9 +111,9 @@ impl<'a> BlockReader<'a> {
             .map(|bytes| self.address(bytes))
     }
 
-    /// The address that ends a header, which is that of the array's first block. `None` if that block was never
+    /// The address of the array's first block, which is the header's last field. `None` if that block was never
     /// written.
-    fn last_address(&self, header: &[u8]) -> Option<u64> {
+    fn first_block_address(&self, header: &[u8]) -> Option<u64> {
         self.address(&header[header.len() - self.address_bytes as usize..])
     }
 
@@ -117,7 +121,7 @@ impl<'a> BlockReader<'a> {
     fn verify_pages(
         &self,
         start: u64,
-        entries: Entries,
+        entries: EntryLayout,
         is_written: impl Fn(u64) -> bool,
     ) -> Result<(), Fault> {
         let full_page_bytes = entries.per_page.saturating_mul(entries.entry_bytes);
@@ -137,24 +141,25 @@ pub fn verify_fixed_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
     const PARAMETER_BYTES: u64 = 2;
 
     let reader = BlockReader::new(file);
-    let header_bytes = SIGNATURE_BYTES + PARAMETER_BYTES + reader.length_bytes + reader.address_bytes;
+    let header_bytes = PREAMBLE_BYTES + PARAMETER_BYTES + reader.length_bytes + reader.address_bytes;
     let header = reader.read_verified(address, header_bytes)?;
-    let Some(block_address) = reader.last_address(&header) else {
+    let Some(block_address) = reader.first_block_address(&header) else {
         return Ok(());
     };
 
-    let mut fields = Cursor::new(&header[SIGNATURE_BYTES as usize..]);
+    let mut fields = Cursor::new(&header[PREAMBLE_BYTES as usize..]);
     let entry_bytes = fields.read_u8()?.into();
     let per_page = power_of_two(fields.read_u8()?);
     let count = fields.read_length(reader.length_bytes as u8)?;
-    let entries = Entries {
+    let entries = EntryLayout {
         count,
         entry_bytes,
         per_page,
     };
 
-    // After the header's address, the data block has either its entries or the bitmap of its pages.
-    let prefix_bytes = SIGNATURE_BYTES + reader.address_bytes;
+    // The data block starts with its preamble and the address of its header. Then come either its entries or the bitmap
+    // of its pages, so one of those two sizes is 0.
+    let prefix_bytes = PREAMBLE_BYTES + reader.address_bytes;
     let block_bytes = (prefix_bytes + entries.bitmap_bytes()).saturating_add(entries.unpaged_bytes());
     let block = reader.read_verified(block_address, block_bytes)?;
 
@@ -166,34 +171,36 @@ pub fn verify_fixed_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
 /// Verifies the extensible array whose header is at `address`.
 pub fn verify_extensible_array(file: &Hdf5File, address: u64) -> Result<(), Fault> {
     /// After its parameters, the header has this many lengths, which count the array's blocks and entries.
-    const STATISTICS: u64 = 6;
+    const STATISTICS_COUNT: u64 = 6;
 
     let reader = BlockReader::new(file);
-    let statistics_bytes = STATISTICS * reader.length_bytes;
+    let statistics_bytes = STATISTICS_COUNT * reader.length_bytes;
     let header_bytes =
-        SIGNATURE_BYTES + EXTENSIBLE_ARRAY_PARAMETERS as u64 + statistics_bytes + reader.address_bytes;
+        PREAMBLE_BYTES + EXTENSIBLE_ARRAY_PARAMETERS as u64 + statistics_bytes + reader.address_bytes;
     let header = reader.read_verified(address, header_bytes)?;
-    let Some(index_block_address) = reader.last_address(&header) else {
+    let Some(index_block_address) = reader.first_block_address(&header) else {
         return Ok(());
     };
 
-    let parameters = header[SIGNATURE_BYTES as usize..].first_chunk().ok_or(DAMAGED)?;
+    let parameters = header[PREAMBLE_BYTES as usize..].first_chunk().ok_or(DAMAGED)?;
     ExtensibleArray::new(reader, *parameters).verify_index_block(index_block_address)
 }
 
 /// The geometry of an extensible array, whose data blocks are grouped into ever larger super blocks.
 ///
-/// Super block number u, counted from 0, has 2^⌊u/2⌋ data blocks, each 2^⌈u/2⌉ times as large as the smallest. The
-/// index block points directly to the data blocks of the first super blocks, and to a secondary block for each of the
-/// others.
+/// Super block number u, counted from 0, has 2^⌊u/2⌋ data blocks, each 2^⌈u/2⌉ times as large as the smallest.
+///
+/// The header leads to one *index block*. For the first few super blocks, it lists the addresses of the data blocks
+/// directly. For each later one, it has the address of a *secondary block*, which lists them.
 struct ExtensibleArray<'a> {
     reader: BlockReader<'a>,
     /// The entries of a data block in super block 0.
-    smallest_block: Entries,
+    smallest_block: EntryLayout,
     /// How many entries the index block holds itself.
     inline_entries: u64,
+    /// How many super blocks the array may grow to.
     super_blocks: u8,
-    /// How many of the super blocks have no secondary block.
+    /// How many of the first super blocks have their data blocks listed in the index block.
     direct_super_blocks: u8,
     /// The bytes that precede the contents of a secondary block or a data block.
     prefix_bytes: u64,
@@ -215,10 +222,11 @@ impl<'a> ExtensibleArray<'a> {
             .saturating_add(1)
             .saturating_sub(min_block_entries.trailing_zeros() as u8);
         let direct_super_blocks = super_blocks.min(2 * min_data_blocks.trailing_zeros() as u8);
+        // Each block records the number of its first entry, in just enough bytes for the largest.
         let block_offset_bytes = u64::from(max_count_bits.div_ceil(8));
         Self {
             reader,
-            smallest_block: Entries {
+            smallest_block: EntryLayout {
                 count: min_block_entries.into(),
                 entry_bytes: entry_bytes.into(),
                 per_page: power_of_two(page_bits),
@@ -226,7 +234,7 @@ impl<'a> ExtensibleArray<'a> {
             inline_entries: inline_entries.into(),
             super_blocks,
             direct_super_blocks,
-            prefix_bytes: SIGNATURE_BYTES + reader.address_bytes + block_offset_bytes,
+            prefix_bytes: PREAMBLE_BYTES + reader.address_bytes + block_offset_bytes,
         }
     }
 
@@ -235,9 +243,9 @@ impl<'a> ExtensibleArray<'a> {
     }
 
     /// The entries of each data block in a super block.
-    fn entries(&self, super_block: u8) -> Entries {
+    fn entries(&self, super_block: u8) -> EntryLayout {
         let growth = power_of_two(super_block.div_ceil(2));
-        Entries {
+        EntryLayout {
             count: self.smallest_block.count.saturating_mul(growth),
             ..self.smallest_block
         }
@@ -250,7 +258,7 @@ impl<'a> ExtensibleArray<'a> {
         let secondary_blocks = u64::from(self.super_blocks - self.direct_super_blocks);
 
         let inline_bytes = self.inline_entries * self.smallest_block.entry_bytes;
-        let list_start = SIGNATURE_BYTES + address_bytes + inline_bytes;
+        let list_start = PREAMBLE_BYTES + address_bytes + inline_bytes;
         let list_bytes = (direct_data_blocks + secondary_blocks) * address_bytes;
         let block = self.reader.read_verified(address, list_start + list_bytes)?;
 
@@ -289,7 +297,7 @@ impl<'a> ExtensibleArray<'a> {
     }
 
     /// Verifies the data blocks of one super block. `bitmap` says which of their pages were written.
-    fn verify_data_blocks(&self, addresses: &[u8], entries: Entries, bitmap: &[u8]) -> Result<(), Fault> {
+    fn verify_data_blocks(&self, addresses: &[u8], entries: EntryLayout, bitmap: &[u8]) -> Result<(), Fault> {
         let block_bytes = self.prefix_bytes.saturating_add(entries.unpaged_bytes());
         for (block_index, address) in (0..).zip(self.reader.addresses(addresses)) {
             let Some(address) = address else { continue };

@@ -1,4 +1,7 @@
-//! Where a dataset's chunks lie, and how they are packed.
+//! Where a dataset's chunks lie, and which filters they have passed through.
+//!
+//! HDF5 cuts a chunked dataset into a grid of equal boxes, and stores each on its own. A `ChunkEntry` describes one:
+//! its `address` and `size` in the file, and its `offsets`, the index of its first element along each axis.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -25,7 +28,7 @@ const DAMAGED: &str = "the index of its chunks is damaged";
 
 /// A chunked dataset's grid of chunks, its filters, and the index that gives each chunk's address.
 pub struct ChunkLayout {
-    library: Arc<Hdf5File>,
+    parsed: Arc<Hdf5File>,
     storage: Storage,
     pub dataset: Arc<Dataset>,
     pub chunk_shape: Vec<u32>,
@@ -47,7 +50,7 @@ impl ChunkLayout {
     pub fn of(file: &File, dataset: &Arc<Dataset>) -> Result<Option<Self>, Fault> {
         let mut filters = Vec::new();
         let mut layout = None;
-        for message in &file.library.get_or_parse_header(dataset.address())?.messages {
+        for message in &file.parsed.get_or_parse_header(dataset.address())?.messages {
             match message {
                 HdfMessage::FilterPipeline(pipeline) => filters = pipeline.filters.clone(),
                 HdfMessage::DataLayout(message) => layout = Some(message.layout.clone()),
@@ -68,7 +71,7 @@ impl ChunkLayout {
             return Err("the shape of its chunks is damaged".into());
         }
         Ok(Some(Self {
-            library: file.library.clone(),
+            parsed: file.parsed.clone(),
             storage: file.storage.clone(),
             dataset: dataset.clone(),
             chunk_shape,
@@ -80,13 +83,13 @@ impl ChunkLayout {
     }
 
     /// A dataset has no index until its first chunk is written.
-    fn is_written(&self) -> bool {
-        !Cursor::is_undefined_offset(self.index_address, self.library.superblock().offset_size)
+    fn has_index(&self) -> bool {
+        !Cursor::is_undefined_offset(self.index_address, self.parsed.superblock().offset_size)
     }
 
     /// Reads at an HDF5 address, which counts from the superblock's base address.
     pub fn read_at(&self, address: u64, out: &mut [u8]) -> Result<(), Fault> {
-        let offset = address + self.library.superblock().base_address;
+        let offset = address + self.parsed.superblock().base_address;
         Ok(self.storage.read_at(offset, out)?)
     }
 
@@ -100,7 +103,7 @@ impl ChunkLayout {
         self.chunk_shape[0].into()
     }
 
-    /// The size of one chunk, once it is unpacked.
+    /// The size of one chunk, once its filters are undone.
     pub fn chunk_bytes(&self) -> u64 {
         self.chunk_shape
             .iter()
@@ -119,15 +122,15 @@ impl ChunkLayout {
 
     /// Verifies the checksums of the index's blocks, which `hdf5_reader` leaves out for fixed and extensible arrays.
     pub fn verify_index(&self) -> Result<(), Fault> {
-        if !self.is_written() {
+        if !self.has_index() {
             return Ok(());
         }
         match self.indexing {
             Some(ChunkIndexing::FixedArray { .. }) => {
-                index_checksums::verify_fixed_array(&self.library, self.index_address)
+                index_checksums::verify_fixed_array(&self.parsed, self.index_address)
             }
             Some(ChunkIndexing::ExtensibleArray { .. }) => {
-                index_checksums::verify_extensible_array(&self.library, self.index_address)
+                index_checksums::verify_extensible_array(&self.parsed, self.index_address)
             }
             _ => Ok(()),
         }
@@ -159,6 +162,7 @@ impl ChunkLayout {
 
     /// The part of the grid of chunks that holds `rows`.
     fn grid_bounds(&self, rows: &Range<u64>) -> GridBounds {
+        // Start from the whole grid, and then narrow its first axis.
         let mut first = vec![0; self.chunk_shape.len()];
         let mut last = Vec::with_capacity(self.chunk_shape.len());
         for (&len, &chunk_len) in self.dataset.shape().iter().zip(&self.chunk_shape) {
@@ -182,21 +186,21 @@ impl ChunkLayout {
         let mut axes = entry.offsets.iter().zip(&self.chunk_shape);
         entry.offsets.len() == self.chunk_shape.len()
             && axes.all(|(offset, &len)| offset.is_multiple_of(len.into()))
-            && entry.address.saturating_add(entry.size) <= self.library.storage().len()
+            && entry.address.saturating_add(entry.size) <= self.parsed.storage().len()
     }
 
     /// Asks the index for the chunks within `bounds`. The result may also have chunks outside `bounds`.
     fn look_up(&self, bounds: &GridBounds) -> Result<Vec<ChunkEntry>, Fault> {
-        if !self.is_written() {
+        if !self.has_index() {
             return Ok(Vec::new());
         }
         let bounds = Some((bounds.first.as_slice(), bounds.last.as_slice()));
-        let storage = self.library.storage();
-        let offset_size = self.library.superblock().offset_size;
-        let length_size = self.library.superblock().length_size;
+        let storage = self.parsed.storage();
+        let offset_size = self.parsed.superblock().offset_size;
+        let length_size = self.parsed.superblock().length_size;
         let address = self.index_address;
         let chunk_shape = &self.chunk_shape;
-        let axes = chunk_shape.len();
+        let axis_count = chunk_shape.len();
 
         Ok(match self.indexing {
             None => {
@@ -205,27 +209,27 @@ impl ChunkLayout {
                     address,
                     offset_size,
                     length_size,
-                    Some(axes as u32),
+                    Some(axis_count as u32),
                     chunk_shape,
                     bounds,
                 )?;
                 let entries = leaves
                     .into_iter()
-                    .map(|(key, address)| leaf_entry(key, address, axes));
+                    .map(|(key, address)| leaf_entry(key, address, axis_count));
                 entries.collect::<Option<_>>().ok_or(DAMAGED)?
             }
             Some(ChunkIndexing::SingleChunk {
                 filtered_size,
                 filters,
             }) => {
-                vec![single_chunk_entry(address, filtered_size, filters, axes)]
+                vec![single_chunk_entry(address, filtered_size, filters, axis_count)]
             }
             Some(ChunkIndexing::BTreeV2) => collect_v2_chunk_entries_storage(
                 storage,
                 address,
                 offset_size,
                 length_size,
-                axes as u32,
+                axis_count as u32,
                 chunk_shape,
                 bounds,
             )?,
@@ -261,7 +265,7 @@ impl ChunkLayout {
 }
 
 /// The chunk at a leaf of a B-tree of version 1. `None` if the key is not a chunk's.
-fn leaf_entry(key: BTreeV1Key, address: u64, axes: usize) -> Option<ChunkEntry> {
+fn leaf_entry(key: BTreeV1Key, address: u64, axis_count: usize) -> Option<ChunkEntry> {
     let BTreeV1Key::RawData {
         chunk_size,
         filter_mask,
@@ -274,6 +278,7 @@ fn leaf_entry(key: BTreeV1Key, address: u64, axes: usize) -> Option<ChunkEntry> 
         address,
         size: chunk_size.into(),
         filter_mask,
-        offsets: offsets.get(..axes)?.to_vec(),
+        // A key has one more offset than the dataset has axes.
+        offsets: offsets.get(..axis_count)?.to_vec(),
     })
 }

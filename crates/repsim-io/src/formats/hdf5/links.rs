@@ -1,6 +1,7 @@
 //! Lists a group's links.
 //!
-//! `hdf5_reader`'s own listing leaves out the links that it cannot follow, and hides that the others are links.
+//! `hdf5_reader`'s own listing leaves out the links that it cannot follow, and does not say which members it reached
+//! through a soft or external link.
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
@@ -23,7 +24,8 @@ use crate::node::Fault;
 /// A node of a symbol table starts with a signature, a version, a reserved byte, and its count of entries as a u16.
 const NODE_HEADER_BYTES: usize = 8;
 const NODE_COUNT_OFFSET: usize = 6;
-/// Beside two addresses, an entry of a symbol table has a cache type, a reserved word and a scratch pad.
+/// An entry of a symbol table has two addresses, whose size depends on the file, and then these bytes: a cache type, a
+/// reserved word and a scratch pad. The cache type says what the scratch pad holds.
 const ENTRY_FIXED_BYTES: usize = 4 + 4 + 16;
 /// The cache type of an entry whose scratch pad starts with the offset of a soft link's path.
 const SOFT_LINK: u32 = 2;
@@ -62,6 +64,7 @@ fn in_heap(file: &Hdf5File, info: &LinkInfoMessage) -> Result<Links, Fault> {
     let heap = FractalHeap::parse_at_storage(storage, info.fractal_heap_address, offset_size, length_size)?;
     let index =
         BTreeV2Header::parse_at_storage(storage, info.btree_name_index_address, offset_size, length_size)?;
+    // The last three arguments serve only a B-tree of a dataset's chunks.
     let records =
         collect_btree_v2_records_storage(storage, &index, offset_size, length_size, None, &[], None)?;
 
@@ -84,7 +87,8 @@ fn in_symbol_table(file: &Hdf5File, table: &SymbolTableMessage) -> Result<Links,
     let offset_size = file.superblock().offset_size;
     let length_size = file.superblock().length_size;
     let heap = LocalHeap::parse_at_storage(storage, table.heap_address, offset_size, length_size)?;
-    let names = storage.read_range(heap.data_segment_address, heap.data_segment_size as usize)?;
+    let heap_data = storage.read_range(heap.data_segment_address, heap.data_segment_size as usize)?;
+    // The last three arguments serve only a B-tree of a dataset's chunks.
     let nodes = collect_btree_v1_leaves_storage(
         storage,
         table.btree_address,
@@ -101,14 +105,14 @@ fn in_symbol_table(file: &Hdf5File, table: &SymbolTableMessage) -> Result<Links,
             let target = if entry.cache_type == SOFT_LINK {
                 let path_offset = Cursor::new(&entry.scratch).read_u32_le()?;
                 LinkTarget::Soft {
-                    path: heap_text(&names, path_offset.into())?,
+                    path: heap_text(&heap_data, path_offset.into())?,
                 }
             } else {
                 LinkTarget::Hard {
                     address: entry.object_header_address,
                 }
             };
-            let name = heap_text(&names, entry.link_name_offset)?;
+            let name = heap_text(&heap_data, entry.link_name_offset)?;
             if links.insert(name, target).is_some() {
                 return Err("a group is damaged: it has a name twice".into());
             }

@@ -43,7 +43,7 @@ pub fn byte_len(dataset: &Dataset) -> Result<u64, Fault> {
 pub fn locate(file: &File, dataset: &Arc<Dataset>) -> Result<Located, Fault> {
     let len = byte_len(dataset)?;
     let mut layout = None;
-    for message in &file.library.get_or_parse_header(dataset.address())?.messages {
+    for message in &file.parsed.get_or_parse_header(dataset.address())?.messages {
         match message {
             HdfMessage::ExternalFiles(external) => return in_external_file(file, external, len),
             HdfMessage::DataLayout(message) => layout = Some(message.layout.clone()),
@@ -51,6 +51,7 @@ pub fn locate(file: &File, dataset: &Arc<Dataset>) -> Result<Located, Fault> {
         }
     }
 
+    // Any other layout is chunked or compact, and has to be unpacked.
     let Some(DataLayout::Contiguous { address, size }) = layout else {
         return Ok(Located::Available(Location {
             storage: unpack::lazy_storage(file, dataset, len)?,
@@ -59,14 +60,14 @@ pub fn locate(file: &File, dataset: &Arc<Dataset>) -> Result<Located, Fault> {
         }));
     };
 
-    let superblock = file.library.superblock();
+    let superblock = file.parsed.superblock();
     if Cursor::is_undefined_offset(address, superblock.offset_size) {
         return Ok(Located::Unavailable("it was never written".into()));
     }
     let start = address.saturating_add(superblock.base_address);
     // A layout whose size disagrees with the shape is reported as an impossible size.
     let end = if size == len { start.checked_add(len) } else { None };
-    limits::check_size(file.size, end)?;
+    limits::check_not_truncated(file.size, end)?;
     Ok(Located::Available(Location {
         storage: file.storage.clone(),
         start,
@@ -74,11 +75,11 @@ pub fn locate(file: &File, dataset: &Arc<Dataset>) -> Result<Located, Fault> {
     }))
 }
 
-/// HDF5's external storage keeps the `len` bytes in raw files. The bytes are available only if the first file has them
-/// all.
+/// HDF5's external storage keeps the `len` bytes in raw files. Each *slot* names one file and a range in it. The bytes
+/// are available only if the first slot has them all.
 fn in_external_file(file: &File, external: &ExternalFilesMessage, len: u64) -> Result<Located, Fault> {
-    let storage = file.library.storage();
-    let superblock = file.library.superblock();
+    let storage = file.parsed.storage();
+    let superblock = file.parsed.superblock();
     let name_heap = LocalHeap::parse_at_storage(
         storage,
         external.heap_address,
@@ -100,7 +101,7 @@ fn in_external_file(file: &File, external: &ExternalFilesMessage, len: u64) -> R
         let cause = format!("{stored_in}, which is missing; put it beside this one");
         return Ok(Located::Unavailable(cause));
     };
-    limits::check_size(path.metadata()?.len(), first_slot.offset.checked_add(len))
+    limits::check_not_truncated(path.metadata()?.len(), first_slot.offset.checked_add(len))
         .map_err(|cause| format!("{stored_in}: {cause}"))?;
 
     Ok(Located::Available(Location {

@@ -1,4 +1,6 @@
 //! LZF, h5py's own compression, which HDF5 libraries leave to a plug-in. The only crate for it is deprecated.
+//!
+//! A stream is a sequence of *tokens*. Each is either some literal bytes, or a *match*, which repeats earlier output.
 
 use std::io::{Read, Write};
 
@@ -9,7 +11,7 @@ pub const DAMAGED: &str = "a chunk of LZF is damaged";
 
 /// The longest token is a control byte and 32 literal bytes.
 const MAX_TOKEN_BYTES: usize = 33;
-/// The length code of a match that has one more byte to add to its length.
+/// With this length code, the token's next byte is added to the match's length.
 const LONG_MATCH_CODE: usize = 7;
 /// A match is this much longer than its code says.
 const MATCH_LEN_BIAS: usize = 2;
@@ -21,7 +23,7 @@ const BLOCK_BYTES: u64 = 8 << 10;
 /// Takes one token from the front of `packed`, and appends what it stands for to `out`. `None` if it is damaged.
 ///
 /// The top three bits of a token's control byte are 0 for a run of literal bytes, and otherwise the length code of a
-/// match, which repeats earlier output. The other five are the run's length, or the high bits of the match's distance.
+/// match. The other five are the run's length minus 1, or the high bits of the match's distance back.
 fn decode_token(packed: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
     let control = *packed.split_off_first()?;
     let len_code = usize::from(control >> 5);
@@ -38,7 +40,7 @@ fn decode_token(packed: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
     let distance = (low_bits << 8 | usize::from(*packed.split_off_first()?)) + 1;
     let start = out.len().checked_sub(distance)?;
 
-    // A match may reach into the bytes that it adds, and is then copied in several steps.
+    // A match that is longer than its distance repeats bytes that it has itself just added, so it takes several copies.
     let final_len = out.len() + len;
     while out.len() < final_len {
         let missing = final_len - out.len();
@@ -61,7 +63,9 @@ pub fn decompress(mut packed: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
 
 /// As [`decompress`], but holds only a block at a time.
 pub fn decompress_stream(packed: &mut impl Read, out: &mut impl Write, max_bytes: u64) -> Result<(), Fault> {
+    // Input that has been read and not yet decoded.
     let mut pending = Vec::new();
+    // The latest output, which a match may refer back to.
     let mut history = Vec::new();
     let mut written_bytes = 0;
     loop {

@@ -31,7 +31,7 @@ struct Reader<'a> {
 /// What a group holds: the file's variables, or the fields of a struct.
 struct Members {
     fields: Fields,
-    /// Whether any dataset among them has the attribute `MATLAB_class`.
+    /// Whether any dataset in the group has the attribute `MATLAB_class`.
     has_classes: bool,
 }
 
@@ -93,13 +93,13 @@ fn numeric_node(array: RawArray) -> Result<Node<'static>, Fault> {
 }
 
 impl Reader<'_> {
-    fn object(&mut self, object: &Object, depth: usize) -> Result<Node<'static>, Fault> {
+    fn object_node(&mut self, object: &Object, depth: usize) -> Result<Node<'static>, Fault> {
         self.visits.add_visit(depth)?;
         match object {
             Object::Group(group) => self.structs(group, depth),
             Object::Dataset(dataset) => self.array(dataset, depth),
             Object::Datatype => Ok(Node::Nothing),
-            Object::Unread(cause) => Ok(Node::unreadable(cause)),
+            Object::Unreadable(cause) => Ok(Node::unreadable(cause)),
         }
     }
 
@@ -113,13 +113,13 @@ impl Reader<'_> {
             }
             let object = match *target {
                 LinkTarget::Hard { address } => self.file.object(group, name, address)?,
-                _ => Object::Unread("it is an HDF5 link, which a MAT file cannot have".into()),
+                _ => Object::Unreadable("it is an HDF5 link, which a MAT file cannot have".into()),
             };
             if let Object::Dataset(dataset) = &object {
                 has_classes |= dataset.attribute("MATLAB_class").is_ok();
             }
             let node = self
-                .object(&object, depth + 1)
+                .object_node(&object, depth + 1)
                 .map_err(|cause| format!("'{name}': {cause}"))?;
             fields.push((name.clone(), node));
         }
@@ -133,7 +133,8 @@ impl Reader<'_> {
         }
         let Members { fields, has_classes } = self.members(group, depth)?;
         let structs = match fields.first() {
-            // In an array of structs, each field is a list of references that has no class.
+            // An array of structs stores each field as a list of references, with one for each struct. The lack of a
+            // class tells such a list from a cell array that is the field of a single struct.
             Some((_, Node::List(items))) if !has_classes => {
                 (0..items.len()).map(|index| struct_at(&fields, index)).collect()
             }
@@ -147,7 +148,7 @@ impl Reader<'_> {
         let mut cells = Vec::new();
         for address in addresses {
             let object = self.file.dereference(address)?.ok_or("a reference is damaged")?;
-            cells.push(self.object(&object, depth + 1)?);
+            cells.push(self.object_node(&object, depth + 1)?);
         }
         Ok(Node::List(cells))
     }
@@ -156,19 +157,20 @@ impl Reader<'_> {
     fn array(&mut self, dataset: &Arc<Dataset>, depth: usize) -> Result<Node<'static>, Fault> {
         let attributes = attributes::decode(&dataset.attributes());
         let class = attributes.text("MATLAB_class");
-        let is_small = values::is_small(self.file, dataset)?;
+        let can_read_whole = values::can_read_whole(self.file, dataset)?;
         if attributes.has("MATLAB_empty") {
             return Ok(Node::Nothing);
         }
+        // This attribute marks an instance of a MATLAB class, such as a table or a string.
         if attributes.has("MATLAB_object_decode") {
             return Ok(matlab_values::unsupported(class));
         }
-        if is_small && holds_object_references(dataset) {
+        if can_read_whole && holds_object_references(dataset) {
             return self.cells(dataset, depth);
         }
 
         match values::read(self.file, dataset)? {
-            Values::Numbers(array) if class == "char" && is_small => text_node(array),
+            Values::Numbers(array) if class == "char" && can_read_whole => text_node(array),
             Values::Numbers(array) => numeric_node(array),
             Values::Other(node) => Ok(node),
         }

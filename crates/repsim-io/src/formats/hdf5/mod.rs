@@ -1,4 +1,4 @@
-//! HDF5, which is also what NetCDF-4, MAT files of version 7.3 and rsatoolbox's saved RDMs are.
+//! Reads HDF5 files. NetCDF-4 files, MAT files of version 7.3 and rsatoolbox's saved RDMs are HDF5 too.
 
 mod attributes;
 mod datatype;

@@ -1,7 +1,10 @@
 //! Reads rows of a chunked dataset.
 //!
-//! `hdf5_reader` itself unpacks a chunk whole for each slice that crosses it, keeps the lists of chunks that it has
-//! looked up, and misreads a dataset whose `maxshape` bounds a later axis.
+//! A *window* is the rows that are held in memory at once. A *band* is the chunks that lie side by side, over the same
+//! rows. A *slab* is the rows of one chunk that fall within the window.
+//!
+//! `hdf5_reader`'s own slicing is not used. It unpacks a chunk whole for each slice that crosses it, keeps the lists of
+//! chunks that it has looked up, and misreads a dataset whose `maxshape` bounds an axis after the first.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -10,7 +13,7 @@ use std::ops::Range;
 use hdf5_reader::FilterRegistry;
 use hdf5_reader::chunk_index::ChunkEntry;
 use hdf5_reader::filters::apply_pipeline_with_limit;
-use ndarray::{ArrayViewD, ArrayViewMutD, IxDyn, Slice};
+use ndarray::{ArrayViewD, ArrayViewMutD, AxisDescription, IxDyn, Slice};
 
 use super::layout::ChunkLayout;
 use super::streamed;
@@ -22,23 +25,23 @@ const DAMAGED: &str = "a chunk is damaged";
 /// Reads one window of rows after another. It reuses its buffers, since new ones would fragment the heap.
 pub struct RowReader<'a> {
     layout: &'a ChunkLayout,
-    registry: FilterRegistry,
+    filter_registry: FilterRegistry,
     method: Method,
     /// The band that was unpacked last.
     band: Option<Band>,
     window: Window<'a>,
-    /// A packed chunk, or some rows of an unpacked one.
-    slab: Vec<u8>,
+    /// The bytes last read from disk: a slab, or a chunk that is still packed.
+    buffer: Vec<u8>,
 }
 
-/// The chunks that cover the same rows, unpacked one after another into a temporary file.
+/// A band whose chunks have been unpacked into a temporary file, one after another.
 struct Band {
     rows: Range<u64>,
     chunks: Vec<ChunkEntry>,
     file: File,
 }
 
-/// Some rows of the dataset, which are assembled from slabs. A slab is the rows that one chunk shares with the window.
+/// Some rows of the dataset, which are assembled from slabs.
 ///
 /// `shape` and `slab_shape` describe arrays of bytes: the length of the last axis is multiplied by the size of an
 /// element. So 4 × 10 values of f32 have the shape [4, 40].
@@ -60,14 +63,17 @@ impl<'a> Window<'a> {
             bytes: Vec::new(),
         };
         for (axis, (&len, &chunk_len)) in layout.dataset.shape().iter().zip(&layout.chunk_shape).enumerate() {
-            window.shape.push(window.extent(axis, len));
-            window.slab_shape.push(window.extent(axis, chunk_len.into()));
+            window.shape.push(window.in_shape_units(axis, len));
+            window
+                .slab_shape
+                .push(window.in_shape_units(axis, chunk_len.into()));
         }
         window
     }
 
-    /// Converts a count of elements along `axis` to the unit of the shapes, which is bytes along the last axis.
-    fn extent(&self, axis: usize, len: u64) -> usize {
+    /// Converts a length or an offset along `axis` to the unit of the shapes: bytes along the last axis, and elements
+    /// along the others.
+    fn in_shape_units(&self, axis: usize, len: u64) -> usize {
         let is_last_axis = axis + 1 == self.layout.chunk_shape.len();
         if is_last_axis {
             len as usize * self.layout.element_bytes
@@ -76,9 +82,9 @@ impl<'a> Window<'a> {
         }
     }
 
-    /// Moves to `rows`, which have the fill value until chunks are copied in.
+    /// Moves to `rows`, and sets them to the dataset's fill value, which stays wherever a chunk was never written.
     fn reset(&mut self, rows: Range<u64>) {
-        self.shape[0] = self.extent(0, rows.end - rows.start);
+        self.shape[0] = self.in_shape_units(0, rows.end - rows.start);
         self.rows = rows;
         self.bytes.clear();
         self.bytes.resize(self.shape.iter().product(), 0);
@@ -101,7 +107,7 @@ impl<'a> Window<'a> {
     }
 
     /// Where a chunk's slab lies in the unpacked chunk.
-    fn slab_bytes(&self, entry: &ChunkEntry) -> Range<u64> {
+    fn slab_byte_range(&self, entry: &ChunkEntry) -> Range<u64> {
         let rows = self.slab_rows(entry);
         let chunk_start = first_row(entry);
         let row_bytes = self.layout.chunk_bytes() / self.layout.chunk_rows();
@@ -111,29 +117,30 @@ impl<'a> Window<'a> {
     /// Copies a chunk's slab into the window.
     fn copy_slab(&mut self, entry: &ChunkEntry, slab: &[u8]) -> Result<(), Fault> {
         let rows = self.slab_rows(entry);
-        self.slab_shape[0] = self.extent(0, rows.end - rows.start);
+        self.slab_shape[0] = self.in_shape_units(0, rows.end - rows.start);
         let slab = ArrayViewD::from_shape(&*self.slab_shape, slab).map_err(|_| DAMAGED)?;
 
         // Where the slab starts in the window.
-        let mut corner = IxDyn::zeros(self.shape.len());
+        let mut slab_start = IxDyn::zeros(self.shape.len());
         for (axis, &offset) in entry.offsets.iter().enumerate() {
             let start = if axis == 0 {
                 rows.start - self.rows.start
             } else {
                 offset
             };
-            corner[axis] = self.extent(axis, start);
+            slab_start[axis] = self.in_shape_units(axis, start);
         }
 
         // A chunk at the dataset's edge reaches beyond it, so both views are cut to their overlap.
         let mut destination =
             ArrayViewMutD::from_shape(&*self.shape, &mut self.bytes).map_err(|_| DAMAGED)?;
-        destination.slice_each_axis_inplace(|description| {
-            let start = corner[description.axis.index()];
-            let end = description.len.min(start + slab.len_of(description.axis));
+        destination.slice_each_axis_inplace(|AxisDescription { axis, len, .. }| {
+            let start = slab_start[axis.index()];
+            let end = len.min(start + slab.len_of(axis));
             Slice::from(start..end)
         });
-        let source = slab.slice_each_axis(|description| Slice::from(..destination.len_of(description.axis)));
+        let source =
+            slab.slice_each_axis(|AxisDescription { axis, .. }| Slice::from(..destination.len_of(axis)));
         destination.assign(&source);
         Ok(())
     }
@@ -145,14 +152,14 @@ fn first_row(entry: &ChunkEntry) -> u64 {
 }
 
 impl<'a> RowReader<'a> {
-    pub fn new(layout: &'a ChunkLayout, registry: FilterRegistry, method: Method) -> Self {
+    pub fn new(layout: &'a ChunkLayout, filter_registry: FilterRegistry, method: Method) -> Self {
         Self {
             layout,
-            registry,
+            filter_registry,
             method,
             band: None,
             window: Window::new(layout),
-            slab: Vec::new(),
+            buffer: Vec::new(),
         }
     }
 
@@ -169,18 +176,18 @@ impl<'a> RowReader<'a> {
 
     fn read_in_place(&mut self, rows: &Range<u64>) -> Result<(), Fault> {
         for entry in self.layout.chunks_in(rows)? {
-            let bytes = self.window.slab_bytes(&entry);
-            self.slab.resize((bytes.end - bytes.start) as usize, 0);
+            let bytes = self.window.slab_byte_range(&entry);
+            self.buffer.resize((bytes.end - bytes.start) as usize, 0);
             self.layout
-                .read_at(entry.address.saturating_add(bytes.start), &mut self.slab)?;
-            self.window.copy_slab(&entry, &self.slab)?;
+                .read_at(entry.address.saturating_add(bytes.start), &mut self.buffer)?;
+            self.window.copy_slab(&entry, &self.buffer)?;
         }
         Ok(())
     }
 
     fn read_in_memory(&mut self, rows: &Range<u64>) -> Result<(), Fault> {
         for entry in self.layout.chunks_in(rows)? {
-            let bytes = self.window.slab_bytes(&entry);
+            let bytes = self.window.slab_byte_range(&entry);
             let chunk = self.unpack_chunk(&entry)?;
             self.window
                 .copy_slab(&entry, &chunk[bytes.start as usize..bytes.end as usize])?;
@@ -191,19 +198,19 @@ impl<'a> RowReader<'a> {
     fn read_by_bands(&mut self, rows: &Range<u64>) -> Result<(), Fault> {
         let mut row = rows.start;
         while row < rows.end {
-            // A band that has been passed is dropped before the next one is unpacked.
+            // If the cached band lacks `row`, it is dropped here, before the next one is unpacked.
             let cached_band = self.band.take().filter(|band| band.rows.contains(&row));
             let mut band = match cached_band {
                 Some(band) => band,
                 None => self.unpack_band(row)?,
             };
             for (index, entry) in (0..).zip(&band.chunks) {
-                let bytes = self.window.slab_bytes(entry);
-                self.slab.resize((bytes.end - bytes.start) as usize, 0);
+                let bytes = self.window.slab_byte_range(entry);
+                self.buffer.resize((bytes.end - bytes.start) as usize, 0);
                 let chunk_start = index * self.layout.chunk_bytes();
                 band.file.seek(SeekFrom::Start(chunk_start + bytes.start))?;
-                band.file.read_exact(&mut self.slab)?;
-                self.window.copy_slab(entry, &self.slab)?;
+                band.file.read_exact(&mut self.buffer)?;
+                self.window.copy_slab(entry, &self.buffer)?;
             }
             row = band.rows.end;
             self.band = Some(band);
@@ -231,20 +238,21 @@ impl<'a> RowReader<'a> {
         Ok(Band { rows, chunks, file })
     }
 
-    /// Unpacks a whole chunk in memory. Its filters compare their checksums.
+    /// Unpacks a whole chunk in memory. Fails if a filter's checksum does not match.
     fn unpack_chunk(&mut self, entry: &ChunkEntry) -> Result<Vec<u8>, Fault> {
-        self.slab.resize(entry.size as usize, 0);
-        self.layout.read_at(entry.address, &mut self.slab)?;
+        self.buffer.resize(entry.size as usize, 0);
+        self.layout.read_at(entry.address, &mut self.buffer)?;
 
-        // With no room for one more byte, a zlib stream would not be read as far as its checksum.
+        // Allow one byte more than is expected. A zlib decoder that had filled its limit would stop before it reads the
+        // stream's checksum.
         let chunk_bytes = self.layout.chunk_bytes() as usize;
         let max_bytes = chunk_bytes + 1;
         let chunk = apply_pipeline_with_limit(
-            &self.slab,
+            &self.buffer,
             &self.layout.filters,
             entry.filter_mask,
             self.layout.element_bytes,
-            Some(&self.registry),
+            Some(&self.filter_registry),
             Some(max_bytes),
         )?;
         if chunk.len() != chunk_bytes {

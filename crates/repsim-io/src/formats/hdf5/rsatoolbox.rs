@@ -8,8 +8,8 @@ use crate::node::Node;
 
 /// The RDMs with their ids and names. `None` unless rsatoolbox saved the file.
 ///
-/// rsatoolbox keeps one condensed RDM in each row of `dissimilarities`, and describes the stimuli and the RDMs in two
-/// groups.
+/// rsatoolbox keeps one condensed RDM in each row of `dissimilarities`, and describes the stimuli in the group
+/// `pattern_descriptors` and the RDMs in `rdm_descriptors`.
 pub fn saved_rdms(root: &Node<'static>) -> Option<Node<'static>> {
     let Node::Numbers(mut rdms) = root.get("dissimilarities")?.clone() else {
         return None;
@@ -18,6 +18,7 @@ pub fn saved_rdms(root: &Node<'static>) -> Option<Node<'static>> {
     root.get("pattern_descriptors")?;
 
     rdms.ids = best_descriptor(root, "pattern_descriptors");
+    // Labels that repeat or merely count are no names for the RDMs.
     if let Some(names) = best_descriptor(root, "rdm_descriptors")
         && names.kind == LabelKind::Naming
     {

@@ -1,4 +1,5 @@
-//! Datasets as NetCDF's variables. Dimension scales and h5py's labels give their axes names and coordinates.
+//! Reads HDF5 datasets as NetCDF variables. An axis gets its name and its labels from a *dimension scale*, another
+//! dataset that is attached to it. A name in h5py's attribute `DIMENSION_LABELS` overrides the scale's name.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -12,7 +13,7 @@ use super::values::{self, Values};
 use crate::formats::netcdf::{DefaultFill, DimensionBuilder, Variable};
 use crate::node::{Fault, Node};
 
-/// How the `NAME` of a scale starts if it has no values.
+/// A scale whose attribute `NAME` starts with this text only names an axis, and has no labels.
 const BARE_DIMENSION: &str = "This is a netCDF dimension but not a netCDF variable";
 /// NetCDF-4 puts this before the name of a variable that is named like a dimension, and is not its coordinate.
 const NON_COORDINATE_PREFIX: &str = "_nc4_non_coord_";
@@ -54,20 +55,20 @@ impl VariableReader {
                 Some(&Some(address)) => self.scale(file, address)?,
                 _ => Rc::default(),
             };
-            let name = match axis_names.get(axis) {
+            let dimension_name = match axis_names.get(axis) {
                 Some(axis_name) if !axis_name.is_empty() => axis_name.clone(),
                 _ => scale.name.clone(),
             };
-            let dimension = self
-                .dimension_builder
-                .dimension(name, scale.labels.as_deref(), shape, axis)?;
+            let dimension =
+                self.dimension_builder
+                    .dimension(dimension_name, scale.labels.as_deref(), shape, axis)?;
             numbers.dimensions.push(dimension);
         }
         Ok(variable)
     }
 
-    /// The scale at `address`. A scale that was deleted, or left behind when its dataset was copied, has no name or
-    /// labels.
+    /// The scale at `address`. The result has no name or labels if no scale is there, as happens when the scale was
+    /// deleted, or its dataset was copied to another file without it.
     fn scale(&mut self, file: &File, address: u64) -> Result<Rc<Scale>, Fault> {
         let key = file.object_key(address);
         if let Some(scale) = self.scale_cache.get(&key) {
@@ -99,7 +100,7 @@ fn read_without_dimensions(
 ) -> Result<Variable, Fault> {
     let attributes = attributes::decode(raw_attributes);
     let is_scale = attributes.text("CLASS") == "DIMENSION_SCALE";
-    // A dataset with scales is taken for a NetCDF variable.
+    // A dataset with scales is taken for a NetCDF variable, so NetCDF's default fill value marks its missing values.
     let default_fill = match dimension_list(raw_attributes) {
         Some(_) => DefaultFill::Netcdf,
         None => DefaultFill::Absent,
@@ -135,6 +136,8 @@ fn scale_addresses(dataset: &Dataset, raw_attributes: &[RawAttribute]) -> Result
     let Some(attribute) = dimension_list(raw_attributes) else {
         return Ok(Vec::new());
     };
+    // For each axis, the attribute points to a list of variable length ("vlen"), which holds the addresses of its
+    // scales.
     let scale_lists = attribute.raw_data.chunks_exact(dataset.vlen_reference_size());
 
     let mut addresses = Vec::new();

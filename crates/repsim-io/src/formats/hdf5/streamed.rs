@@ -1,4 +1,4 @@
-//! Undoes the usual filters of a chunk that is too large for memory, from one temporary file into the next.
+//! Unpacks a chunk that is too large for memory. Its filters are undone one by one, each from a temporary file.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -29,7 +29,8 @@ pub fn can_unpack(layout: &ChunkLayout) -> bool {
 pub fn unpack(layout: &ChunkLayout, entry: &ChunkEntry) -> Result<File, Fault> {
     let mut file = copy_stored_chunk(layout, entry)?;
 
-    // This bounds what a damaged stream can give, and leaves room for what earlier filters have added.
+    // This bounds what a damaged stream can decompress to. It exceeds the chunk's size, since a filter that was applied
+    // before the compression may have added bytes, such as a checksum.
     let max_bytes = 2 * layout.chunk_bytes();
     // The filters are undone in the reverse of the order in which they were applied.
     for (index, filter) in layout.filters.iter().enumerate().rev() {
@@ -79,8 +80,8 @@ fn without_lzf(mut packed: File, max_bytes: u64) -> Result<File, Fault> {
     Ok(out)
 }
 
-/// The shuffled file has the first byte of every element, then the second, and so on. Any bytes that do not fill
-/// an element come last, and stay as they are.
+/// Undoes the shuffle filter. The shuffled file has one *plane* for each byte of an element: the first bytes of all
+/// elements, then their second bytes, and so on. Any bytes that do not fill an element come last, and stay as they are.
 fn unshuffled(mut shuffled: File, element_bytes: u64) -> io::Result<File> {
     let mut out = tempfile::tempfile()?;
     let elements = shuffled.metadata()?.len() / element_bytes;
@@ -94,6 +95,7 @@ fn unshuffled(mut shuffled: File, element_bytes: u64) -> io::Result<File> {
         }
         out.write_all(&unshuffle(&planes, element_bytes as usize))?;
     }
+    // The last read ended at the end of the last plane, so this copies just the leftover bytes.
     io::copy(&mut shuffled, &mut out)?;
     Ok(out)
 }
@@ -144,7 +146,8 @@ impl Fletcher32 {
     fn update(&mut self, block: &[u8]) {
         let words = block.len().div_ceil(2) as u64;
         let block_sums = Self::from_checksum(fletcher32(block));
-        // `block_sums` starts from 0, so its running sum lacks `self.sum` after each of the block's words.
+        // `block_sums` was computed as if `sum` started at 0. The true `sum` was larger by `self.sum` after each word,
+        // which adds `words * self.sum`.
         self.sum_of_sums = (self.sum_of_sums + words * self.sum + block_sums.sum_of_sums) % Self::MODULUS;
         self.sum = (self.sum + block_sums.sum) % Self::MODULUS;
     }

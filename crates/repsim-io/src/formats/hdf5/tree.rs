@@ -15,7 +15,7 @@ use crate::formats::netcdf::{self, Attributes, Variable};
 use crate::formats::sparse;
 use crate::node::{Fault, Node};
 
-/// hdf5storage keeps what references point to in this group, as MATLAB does.
+/// MATLAB and the Python package hdf5storage keep the targets of their references in this group, which is skipped.
 const REFERENCES_GROUP: &str = "#refs#";
 
 struct TreeReader {
@@ -57,7 +57,7 @@ fn mark_elsewhere(node: &mut Node, path: &Path) {
 }
 
 impl TreeReader {
-    /// A group's members, and the attributes of the group or of its members that may list ids.
+    /// A dict of a group's members. Any attribute of the group or of a member that may list ids becomes an entry too.
     fn group(&mut self, file: &Rc<File>, group: &Group) -> Result<Node<'static>, Fault> {
         let key = file.object_key(group.address());
         if self.ancestors.contains(&key) {
@@ -119,8 +119,8 @@ impl TreeReader {
             object,
         } = self.follower.follow(file, group, name, target)?;
 
-        // All of the main file is in the tree already, and a layer must not count twice. So a soft link within that file
-        // is replaced by a note, unless it leads to ids or a mask.
+        // The walk reaches every object of the main file under its own name, and a layer must not count twice. So a
+        // soft link within that file is replaced by a note, unless it leads to ids or a mask.
         let alias_note = match target {
             LinkTarget::Soft { path } if Rc::ptr_eq(file, &self.main_file) => Some(Node::other(format!(
                 "it is a link to '{path}', which is read under that name"
@@ -129,7 +129,7 @@ impl TreeReader {
         };
 
         Ok(match object {
-            Object::Unread(cause) => bare_variable(Node::unreadable(cause)),
+            Object::Unreadable(cause) => bare_variable(Node::unreadable(cause)),
             Object::Datatype => bare_variable(Node::Nothing),
             Object::Group(subgroup) => match alias_note {
                 Some(note) => bare_variable(note),

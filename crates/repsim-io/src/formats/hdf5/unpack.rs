@@ -11,9 +11,9 @@ use super::file::{self, File};
 use super::layout::ChunkLayout;
 use super::rows::RowReader;
 use super::windows::WindowPlan;
-use crate::array::Storage;
+use crate::array::{Sink, Storage};
 use crate::budget::ReadBudget;
-use crate::node::{Fault, in_file};
+use crate::node::{Fault, error_in_file};
 use crate::{limits, unwind};
 
 /// Storage for the `len` bytes of a dataset, which are unpacked on first use.
@@ -29,7 +29,7 @@ pub fn lazy_storage(file: &File, dataset: &Arc<Dataset>, len: u64) -> Result<Sto
     limits::check(
         "bytes in a row or a chunk",
         row_bytes.max(layout.chunk_bytes()),
-        limits::PIECE_BYTES,
+        limits::ROW_OR_CHUNK_BYTES,
     )?;
 
     let chunked = ChunkedDataset {
@@ -43,7 +43,7 @@ pub fn lazy_storage(file: &File, dataset: &Arc<Dataset>, len: u64) -> Result<Sto
     Ok(Storage::lazy(len, move |put| {
         let name = chunked.layout.dataset.name();
         let describe = |cause| format!("'{name}' cannot be unpacked: {}", with_advice(cause));
-        unwind::catch_panic(|| chunked.unpack(put)).map_err(|cause| in_file(&path, cause, describe))
+        unwind::catch_panic(|| chunked.unpack(put)).map_err(|cause| error_in_file(&path, cause, describe))
     }))
 }
 
@@ -63,7 +63,7 @@ struct ChunkedDataset {
 
 impl ChunkedDataset {
     /// Hands all the rows to `put`, in order.
-    fn unpack(&self, put: &mut dyn FnMut(&[u8]) -> repsim_core::Result<()>) -> Result<(), Fault> {
+    fn unpack(&self, put: Sink) -> Result<(), Fault> {
         let plan = WindowPlan::new(&self.layout, self.row_bytes, self.budget)?;
         let _reservation = self.budget.reserve(plan.memory_bytes);
         self.layout.verify_index()?;
@@ -78,8 +78,9 @@ impl ChunkedDataset {
 
 /// The rows of each window.
 ///
-/// Reading only a dataset's first row unpacks its whole first window. So that window is either the entire dataset, which
-/// then need not be unpacked again, or no taller than a chunk.
+/// A caller that wants only the first rows still pays for the whole first window. So that window is kept short: no
+/// taller than a chunk. The exception is a dataset that fits in one window, since it is then kept and never unpacked
+/// again.
 fn windows(rows: u64, window_rows: u64, chunk_rows: u64) -> impl Iterator<Item = Range<u64>> {
     let first_end = if rows <= window_rows {
         rows

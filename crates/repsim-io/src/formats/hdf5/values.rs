@@ -17,13 +17,15 @@ use crate::node::{Fault, Node};
 
 const HOLDS_TEXT: &str = "it holds text";
 const NOT_REAL: &str = "its values are not real numbers";
-/// Records with more fields of floats than this may be activations. Other records are taken for times or positions.
-const MAX_DESCRIPTOR_FLOATS: usize = 3;
+/// Records with more fields of floats than this may be activations, so skipping them gives a warning. Records with
+/// fewer are taken for metadata, such as times or positions.
+const MAX_METADATA_FLOATS: usize = 3;
 
 /// A dataset's contents.
 pub enum Values {
     /// An array of real numbers, which the caller decodes by NetCDF's conventions or by MATLAB's.
     Numbers(RawArray),
+    /// The finished node for anything else, such as labels, records or a skipped dataset.
     Other(Node<'static>),
 }
 
@@ -50,8 +52,8 @@ pub fn read(file: &File, dataset: &Arc<Dataset>) -> Result<Values, Fault> {
 }
 
 /// Whether a dataset is small enough for [`read_whole`].
-pub fn is_small(file: &File, dataset: &Dataset) -> Result<bool, Fault> {
-    Ok(byte_len(dataset)? <= limits::LABEL_BYTES.min(limits::most_unpacked(file.size)))
+pub fn can_read_whole(file: &File, dataset: &Dataset) -> Result<bool, Fault> {
+    Ok(byte_len(dataset)? <= limits::LABEL_BYTES.min(limits::max_unpacked_bytes(file.size)))
 }
 
 /// Reads all the bytes of a list of texts or references into memory.
@@ -71,6 +73,8 @@ fn full_shape(dataset: &Dataset, inner_axes: &[usize]) -> Vec<usize> {
     outer_axes.chain(inner_axes.iter().copied()).collect()
 }
 
+/// The node for a dataset whose elements are not real numbers. If it has to be skipped, it is `unreadable` where it may
+/// hold activations, and `other` where it plainly does not.
 fn non_numeric_node(file: &File, dataset: &Arc<Dataset>, axis_count: usize) -> Result<Node<'static>, Fault> {
     Ok(match dataset.dtype() {
         datatype if is_text(datatype) => text_node(file, dataset)?,
@@ -93,7 +97,7 @@ fn has_array_field(fields: &[CompoundField]) -> bool {
 }
 
 fn has_many_floats(fields: &[CompoundField]) -> bool {
-    fields.iter().filter(|field| is_float(&field.datatype)).count() > MAX_DESCRIPTOR_FLOATS
+    fields.iter().filter(|field| is_float(&field.datatype)).count() > MAX_METADATA_FLOATS
 }
 
 fn is_float(datatype: &Datatype) -> bool {
@@ -111,7 +115,7 @@ fn is_text(datatype: &Datatype) -> bool {
     )
 }
 
-/// The bytes of each text, if a type is of texts that all have one size.
+/// The bytes of each text, if the type is a string of fixed length.
 fn fixed_text_width(datatype: &Datatype) -> Option<usize> {
     match datatype {
         Datatype::String {
@@ -127,7 +131,7 @@ fn text_node(file: &File, dataset: &Arc<Dataset>) -> Result<Node<'static>, Fault
     if dataset.shape().is_empty() {
         return Ok(Node::Nothing);
     }
-    if !is_small(file, dataset)? {
+    if !can_read_whole(file, dataset)? {
         return Ok(long_ids::too_long_node());
     }
     match *dataset.shape() {
@@ -154,7 +158,8 @@ fn labels(file: &File, dataset: &Dataset, datatype: &Datatype, bytes: &[u8]) -> 
     let mut labels = Vec::new();
     let mut total_bytes = 0;
     for reference in bytes.chunks(dataset.vlen_reference_size()) {
-        let text = dataset.resolve_vlen_reference_bytes(reference, 1)?;
+        let bytes_per_element = 1;
+        let text = dataset.resolve_vlen_reference_bytes(reference, bytes_per_element)?;
         total_bytes += text.len() as u64;
         if total_bytes > limits::LABEL_BYTES {
             return Ok(long_ids::too_long_node());
@@ -194,17 +199,17 @@ fn field_node(
     field: &CompoundField,
 ) -> Result<Node<'static>, Fault> {
     let offset_in_record = u64::from(field.byte_offset);
-    let layout = RecordField {
+    let record_field = RecordField {
         start: records.start + offset_in_record,
         bytes: dtype_element_size(&field.datatype)? as u64,
         stride: dataset.raw_element_size()? as u64,
         count: dataset.num_elements()?,
     };
-    if offset_in_record.saturating_add(layout.bytes) > layout.stride {
+    if offset_in_record.saturating_add(record_field.bytes) > record_field.stride {
         return Err("its type is damaged".into());
     }
-    let storage = layout.gathered(records.storage.clone());
-    let len = layout.count * layout.bytes;
+    let storage = record_field.gathered(records.storage.clone());
+    let len = record_field.count * record_field.bytes;
 
     let (element_type, inner_axes) = datatype::split_array_axes(&field.datatype);
     let shape = full_shape(dataset, &inner_axes);

@@ -6,15 +6,16 @@ use super::layout::ChunkLayout;
 use super::streamed;
 use crate::budget::ReadBudget;
 
-/// A window is about this large, unless one band is more.
+/// A window is about this large, unless a single band is larger.
 const USUAL_WINDOW_BYTES: u64 = 4 << 20;
-/// A window is at most this large, unless one row is more.
+/// A window is at most this large, unless a single row is larger.
 const MAX_WINDOW_BYTES: u64 = 32 << 20;
-/// The copies of a window may take this much together, even if the readers' share of the budget leaves less.
+/// The [copies](WINDOW_COPIES) of a window may take this much together, even if that exceeds the part of the budget
+/// that all unpacking threads share.
 const MIN_WINDOW_ALLOWANCE_BYTES: u64 = 1 << 20;
-/// A chunk may be unpacked anew for each window that crosses it, if at most this many do.
+/// If more windows than this cross one chunk, the chunk is unpacked once into a file, rather than anew for each window.
 const MAX_WINDOWS_PER_CHUNK: u64 = 4;
-/// The memory that the lists of chunks take for each chunk.
+/// The memory that one chunk's entry takes, once it has been looked up in the dataset's index.
 const INDEX_ENTRY_BYTES: u64 = 400;
 /// A chunk is held three times: as it is stored, as a filter's input, and as that filter's output.
 const CHUNK_COPIES: u64 = 3;
@@ -52,6 +53,7 @@ impl WindowPlan {
         // The memory is a fixed part, and a part that grows with the window's rows.
         let band_index_bytes = layout.chunks_per_band().saturating_mul(INDEX_ENTRY_BYTES);
         let fixed_bytes = band_index_bytes.saturating_add(chunk_buffer_bytes);
+        // A chunk may be wider than the dataset, and then so are the rows that are read from it.
         let widest_row_bytes = row_bytes.max(layout.chunk_bytes() / chunk_rows);
         let bytes_per_row = WINDOW_COPIES * widest_row_bytes + band_index_bytes / chunk_rows;
         budget.check_unpacking(
@@ -59,11 +61,13 @@ impl WindowPlan {
             fixed_bytes.saturating_add(bytes_per_row),
         )?;
 
-        let allowance_bytes = budget
-            .shared_for_unpacking()
-            .saturating_sub(fixed_bytes)
+        // The rows get what the fixed part leaves of the threads' shared budget. The check above has shown that the
+        // fixed part fits within one thread's limit.
+        let shared_bytes_left = budget.shared_for_unpacking().saturating_sub(fixed_bytes);
+        let thread_bytes_left = budget.for_unpacking() - fixed_bytes;
+        let allowance_bytes = shared_bytes_left
             .max(MIN_WINDOW_ALLOWANCE_BYTES)
-            .min(budget.for_unpacking() - fixed_bytes);
+            .min(thread_bytes_left);
         let max_rows = (allowance_bytes / bytes_per_row)
             .min(MAX_WINDOW_BYTES / row_bytes)
             .max(1);
@@ -88,11 +92,12 @@ impl WindowPlan {
 fn choose_method(layout: &ChunkLayout, budget: ReadBudget) -> (Method, u64) {
     let in_memory_bytes = CHUNK_COPIES * layout.chunk_bytes();
     let streamed_bytes = CHUNK_COPIES * streamed::BLOCK_BYTES;
-    let is_too_large = in_memory_bytes > streamed_bytes.max(budget.shared_for_unpacking() / 2);
+    let takes_over_half_of_share = in_memory_bytes > budget.shared_for_unpacking() / 2;
+    let is_worth_streaming = takes_over_half_of_share && in_memory_bytes > streamed_bytes;
 
     if layout.filters.is_empty() {
         (Method::InPlace, 0)
-    } else if is_too_large && streamed::can_unpack(layout) {
+    } else if is_worth_streaming && streamed::can_unpack(layout) {
         (Method::StreamedBands, streamed_bytes)
     } else {
         (Method::InMemory, in_memory_bytes)

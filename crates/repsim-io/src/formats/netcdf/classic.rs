@@ -19,7 +19,8 @@ use crate::node::{Fault, Node};
 struct Reader {
     storage: Storage,
     size: u64,
-    /// The size of a record, which holds one row of each variable along the unlimited dimension.
+    /// The size of a record. The variables whose first dimension can grow (the "unlimited" one) are interleaved: record
+    /// i holds row i of each of them.
     record_bytes: u64,
 }
 
@@ -88,6 +89,7 @@ fn decode_attribute(value: &NcAttrValue) -> Option<Attribute> {
     let stored_as = match value {
         NcAttrValue::Chars(text) => return Some(Attribute::Texts(vec![text.clone()])),
         NcAttrValue::Floats(_) => Number::Float(Dtype::F32),
+        // Integers are reported as f64 too. In a classic file, `stored_as` is only asked whether it is f32.
         _ => Number::Float(Dtype::F64),
     };
     Some(Attribute::Numbers {
@@ -96,8 +98,8 @@ fn decode_attribute(value: &NcAttrValue) -> Option<Attribute> {
     })
 }
 
-/// The number format of a NetCDF type whose values have `bytes` each. `None` for characters.
-fn number_format(dtype: &NcType, bytes: usize) -> Option<Number> {
+/// The number type for a NetCDF type whose values have `bytes` each. `None` for characters.
+fn number_type(dtype: &NcType, bytes: usize) -> Option<Number> {
     match dtype {
         NcType::Float => Some(Number::Float(Dtype::F32)),
         NcType::Double => Some(Number::Float(Dtype::F64)),
@@ -110,6 +112,7 @@ fn number_format(dtype: &NcType, bytes: usize) -> Option<Number> {
 /// The node for a variable of characters, whose `len` bytes are at `start`. Its last axis runs along each text.
 fn text_node(storage: &Storage, start: u64, len: u64, shape: &[usize]) -> Result<Node<'static>, Fault> {
     Ok(match *shape {
+        // A single text is no list of labels.
         [] | [_] => Node::Nothing,
         [_, _] if len > limits::LABEL_BYTES => long_ids::too_long_node(),
         [_, width] => {
@@ -129,7 +132,7 @@ impl Reader {
         let len = header.num_elements()?.saturating_mul(value_bytes as u64);
         let (storage, start) = self.locate(header, len)?;
 
-        let node = match number_format(&header.dtype, value_bytes) {
+        let node = match number_type(&header.dtype, value_bytes) {
             Some(number) => {
                 let big_endian = true;
                 let array = RawArray {
@@ -144,6 +147,8 @@ impl Reader {
             None => text_node(&storage, start, len, &shape)?,
         };
 
+        // A coordinate is a list that is named after its own dimension. A list of texts has a second, for its
+        // characters.
         let is_list = header.ndim() == 1 || matches!(node, Node::Labels(_));
         Ok(Variable {
             name: header.name.clone(),
@@ -157,9 +162,10 @@ impl Reader {
     fn locate(&self, header: &NcVariable, len: u64) -> Result<(Storage, u64), Fault> {
         let rows = header.dimensions.first().map_or(1, |dimension| dimension.size);
         let row_bytes = len / rows.max(1);
-        let is_contiguous = !header.is_record_var || row_bytes == self.record_bytes;
+        let fills_whole_record = row_bytes == self.record_bytes;
+        let is_contiguous = !header.is_record_var || fills_whole_record;
         if is_contiguous {
-            limits::check_size(self.size, header.data_offset.checked_add(len))?;
+            limits::check_not_truncated(self.size, header.data_offset.checked_add(len))?;
             return Ok((self.storage.clone(), header.data_offset));
         }
 
@@ -169,7 +175,7 @@ impl Reader {
             stride: self.record_bytes,
             count: rows,
         };
-        limits::check_size(self.size, field.end())?;
+        limits::check_not_truncated(self.size, field.end())?;
         Ok((field.gathered(self.storage.clone()), 0))
     }
 }

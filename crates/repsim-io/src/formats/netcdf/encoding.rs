@@ -1,4 +1,6 @@
 //! Missing and packed values, as the CF (Climate and Forecast) conventions define them and xarray decodes them.
+//!
+//! A *fill value* marks a missing value. A *packed* value stands for `value * scale_factor + add_offset`.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -10,7 +12,7 @@ use super::attributes::Attributes;
 use crate::array::{Array, Number, NumberFormat, Packing, Storage, Tensor, row_major};
 use crate::node::{Fault, Node, Numbers};
 
-/// Fill values are limited, since each value of an array is compared with all of them.
+/// The count of fill values is limited, since each value of an array is compared with all of them.
 const MAX_FILL_VALUES: usize = 64;
 
 /// Which value stands for NaN in an array that has no `_FillValue`.
@@ -43,8 +45,10 @@ impl RawArray {
         let strides = row_major(&self.shape);
         let tensor = Tensor::strided(self.storage, self.bytes, stored, self.shape, strides)?;
 
+        // `packing` gets the format before `_Unsigned` is applied, so that it can convert the fill values in the same
+        // way.
         let tensor = match packing(self.stored, attributes, default_fill) {
-            Ok(Some(packing)) => tensor.decoded(packing),
+            Ok(Some(packing)) => tensor.with_packing(packing),
             Ok(None) => tensor,
             Err(cause) => return Ok(Node::unreadable(cause)),
         };
@@ -82,7 +86,8 @@ fn packing(
         return Ok(None);
     }
 
-    // As in xarray, the arithmetic is in f64 unless the attributes are f32. An offset without a scale makes it f64.
+    // As in xarray, f32 is enough if the scale and any offset are f32, or if there is neither. An offset without a
+    // scale needs f64. So does an array that is read as f64 anyway.
     let is_f32 = |name| attributes.stored_as(name) == Some(Number::Float(Dtype::F32));
     let has_f32_arithmetic = match offset {
         Some(_) => is_f32("scale_factor") && is_f32("add_offset"),
@@ -92,7 +97,7 @@ fn packing(
         fill_values,
         scale: scale.unwrap_or(1.0),
         offset: offset.unwrap_or(0.0),
-        is_single: has_f32_arithmetic && stored.dtype() != Dtype::F64,
+        is_f32: has_f32_arithmetic && stored.dtype() != Dtype::F64,
     }))
 }
 
@@ -119,13 +124,14 @@ fn fill_values(number: Number, attributes: &Attributes, default_fill: DefaultFil
     values
         .into_iter()
         .filter(|value| !value.is_nan())
-        .map(|value| round_trip(value, number, attributes))
+        .map(|value| as_read_from_array(value, number, attributes))
         .collect()
 }
 
 /// The value that NetCDF leaves where nothing was written. The defaults for 8 and 16 bits are left out, since they also
 /// occur as ordinary values.
 fn default_fill_value(number: Number) -> Option<f64> {
+    // These are the constants `NC_FILL_FLOAT`, `NC_FILL_INT` and so on, of `netcdf.h`.
     match number {
         Number::Float(Dtype::F32 | Dtype::F64) => Some(9.969_209_968_386_869e36),
         Number::Signed(4) => Some(f64::from(-i32::MAX)),
@@ -136,9 +142,9 @@ fn default_fill_value(number: Number) -> Option<f64> {
     }
 }
 
-/// What `value` becomes if it is stored as a `number` and read back. A fill value is compared in that form, since an
-/// attribute may have a wider type than its array, or another sign.
-fn round_trip(value: f64, number: Number, attributes: &Attributes) -> f64 {
+/// What the fill value `value` becomes if it is stored as a `number` and read back with the declared sign. It must be
+/// compared in that form: an f64 attribute is rounded in an f32 array, and the byte −1 reads as 255 under `_Unsigned`.
+fn as_read_from_array(value: f64, number: Number, attributes: &Attributes) -> f64 {
     let modulus = |bytes: usize| 256f64.powi(bytes as i32);
     match (number, with_declared_sign(number, attributes)) {
         (Number::Float(Dtype::F32), _) => f64::from(value as f32),

@@ -1,4 +1,5 @@
-//! Tells a group's data from its coordinates, which become lists of labels.
+//! Separates a group's data from its *coordinates*: the variables that label the indices of an axis, such as stimulus
+//! ids or times. Coordinates become lists of labels.
 
 use std::collections::HashSet;
 
@@ -13,8 +14,8 @@ use crate::node::{Dimension, Fault, Node};
 const UNNAMED: &str = "__xarray_dataarray_variable__";
 /// The name that such an array gets here, unless another variable has it.
 const UNNAMED_READ_AS: &str = "values";
-/// An axis that is longer than this, and is not the axis of samples, runs over features such as voxels. It gets no
-/// labels.
+/// An axis that is longer than this is taken to run over features, such as voxels, and gets no labels. The axis of
+/// samples is exempt.
 const MAX_LABELLED_AXIS_LEN: usize = 10_000;
 /// The limit on the labels along the axes of all the arrays in one file.
 const MAX_AXIS_LABELS: u64 = 16 * limits::OBJECTS;
@@ -97,6 +98,7 @@ fn format_coordinate(value: f64, dtype: Dtype) -> String {
     } else if value.fract() == 0.0 {
         value.to_string()
     } else if dtype == Dtype::F64 {
+        // Round to 13 significant digits, and print the result in its shortest form.
         format!("{value:.12e}").parse().unwrap_or(value).to_string()
     } else {
         (value as f32).to_string()
@@ -112,7 +114,8 @@ pub fn fixed_width_texts(bytes: &[u8], width: usize) -> Vec<String> {
     bytes.chunks(width.max(1)).map(text).collect()
 }
 
-/// Describes the axes of a file's arrays. Each array gets a copy of its coordinates, so their total is held to a limit.
+/// Describes the axes of a file's arrays. Each array gets its own copy of the labels of its axes, so the builder
+/// counts the copies, and fails beyond [`MAX_AXIS_LABELS`].
 #[derive(Default)]
 pub struct DimensionBuilder {
     copied_labels: u64,
@@ -150,11 +153,11 @@ pub fn entries(
     group_attributes: &Attributes,
 ) -> Result<Vec<(String, Node<'static>)>, Fault> {
     let coordinate_names = declared_coordinates(&variables, group_attributes);
-    let can_rename = variables.iter().all(|variable| variable.name != UNNAMED_READ_AS);
+    let is_new_name_free = variables.iter().all(|variable| variable.name != UNNAMED_READ_AS);
 
     let mut entries = Vec::new();
     for variable in variables {
-        let name = if can_rename && variable.name == UNNAMED {
+        let name = if is_new_name_free && variable.name == UNNAMED {
             UNNAMED_READ_AS.into()
         } else {
             variable.name.clone()

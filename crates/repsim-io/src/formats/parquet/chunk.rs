@@ -1,4 +1,5 @@
-//! A column chunk: the pages of one column in one row group.
+//! A column chunk: one column's values in one row group. It is a sequence of pages, each compressed on its own. The
+//! first may be a dictionary page, which holds the distinct values that the other pages refer to.
 
 use std::fs::File;
 use std::io;
@@ -51,7 +52,8 @@ const CODECS: [CompressionCodec; 8] = [
 const DICTIONARY_PAGE: u64 = 2;
 const PAGE_HEADER_BUFFER_BYTES: usize = 256;
 
-/// The little that is needed of a column chunk. The library's record takes some 400 bytes, and a file may have millions.
+/// Where a column chunk lies, and how it is compressed. This stands in for the library's `ColumnChunkMetaData`, which
+/// takes some 400 bytes, since a file may have millions of chunks.
 #[derive(Clone, Copy)]
 pub struct Chunk {
     start: u64,
@@ -73,7 +75,8 @@ struct Size {
 impl Size {
     /// The memory that decoding a page of this size takes.
     fn decoding_bytes(self) -> u64 {
-        // A page is unpacked while the one before it is held, and a dictionary is decoded beside its unpacked page.
+        // Two unpacked copies are held at once: a data page and the one before it, or a dictionary page and the values
+        // decoded from it.
         const UNPACKED_COPIES: u64 = 2;
         self.stored
             .saturating_add(self.unpacked.saturating_mul(UNPACKED_COPIES))
@@ -94,14 +97,14 @@ struct ColumnMetadata {
 impl ColumnMetadata {
     fn read_field(&mut self, reader: &mut Reader, field: Field) -> io::Result<()> {
         match (field.id, field.kind) {
-            (field_id::CODEC, I32) => self.codec = Some(reader.size()?),
-            (field_id::NUM_VALUES, I64) => self.value_count = Some(reader.size()?),
-            (field_id::TOTAL_UNCOMPRESSED_SIZE, I64) => self.size.unpacked = reader.size()?,
-            (field_id::TOTAL_COMPRESSED_SIZE, I64) => self.size.stored = reader.size()?,
-            (field_id::DATA_PAGE_OFFSET, I64) => self.data_start = Some(reader.size()?),
+            (field_id::CODEC, I32) => self.codec = Some(reader.non_negative()?),
+            (field_id::NUM_VALUES, I64) => self.value_count = Some(reader.non_negative()?),
+            (field_id::TOTAL_UNCOMPRESSED_SIZE, I64) => self.size.unpacked = reader.non_negative()?,
+            (field_id::TOTAL_COMPRESSED_SIZE, I64) => self.size.stored = reader.non_negative()?,
+            (field_id::DATA_PAGE_OFFSET, I64) => self.data_start = Some(reader.non_negative()?),
             (field_id::DICTIONARY_PAGE_OFFSET, I64) => {
                 // Some writers put 0 where there is no dictionary.
-                let start = reader.size()?;
+                let start = reader.non_negative()?;
                 self.dictionary_start = (start > 0).then_some(start);
             }
             (field_id::STATISTICS, STRUCT) => {
@@ -147,12 +150,13 @@ impl Chunk {
 
     /// A reader of the chunk's values. It decodes a page at a time, and compares the CRC-32 of each page that has one.
     pub fn reader(&self, file: &Arc<File>, column: ColumnDescPtr) -> Result<ColumnReader, Fault> {
+        // `start` may be that of a dictionary page. The reader tells the kind of each page from the page's own header.
         let metadata = ColumnChunkMetaData::builder(column.clone())
             .set_compression_codec(self.codec)
             .set_data_page_offset(self.start as i64)
             .set_total_compressed_size(self.stored_bytes as i64)
             .build()?;
-        // The library uses the count of rows only together with the pages' locations.
+        // The library ignores the count of rows unless it is also given the pages' locations.
         let unused_row_count = 0;
         let page_locations = None;
         let pages = SerializedPageReader::new(file.clone(), &metadata, unused_row_count, page_locations)?;
@@ -161,7 +165,8 @@ impl Chunk {
 
     /// The memory that decoding the chunk takes: that of its dictionary and of its largest page.
     ///
-    /// To save reading every page's header, the whole chunk counts as one page if that takes at most `negligible_bytes`.
+    /// Finding the largest page means reading every page's header. So the whole chunk is first counted as one page, and
+    /// that overestimate is returned if it is at most `negligible_bytes`.
     pub fn decoding_bytes(&self, file: &File, negligible_bytes: u64) -> io::Result<u64> {
         let whole_chunk = Size {
             stored: self.stored_bytes,
@@ -199,9 +204,9 @@ impl PageHeader {
         let mut header = Self::default();
         reader.fields(|reader, field| {
             match (field.id, field.kind) {
-                (field_id::TYPE, I32) => header.is_dictionary = reader.size()? == DICTIONARY_PAGE,
-                (field_id::UNCOMPRESSED_PAGE_SIZE, I32) => header.size.unpacked = reader.size()?,
-                (field_id::COMPRESSED_PAGE_SIZE, I32) => header.size.stored = reader.size()?,
+                (field_id::TYPE, I32) => header.is_dictionary = reader.non_negative()? == DICTIONARY_PAGE,
+                (field_id::UNCOMPRESSED_PAGE_SIZE, I32) => header.size.unpacked = reader.non_negative()?,
+                (field_id::COMPRESSED_PAGE_SIZE, I32) => header.size.stored = reader.non_negative()?,
                 _ => reader.skip(field.kind)?,
             }
             Ok(())

@@ -23,18 +23,19 @@ fn describe(file: &ParquetFile, column: usize) -> Result<Column, Fault> {
     // A column's highest repetition level is the number of lists that its values are nested in.
     let is_list = descriptor.max_rep_level() != 0;
 
-    let mut holds = value_kind(file, column);
-    let name = if !is_list {
-        path.join(".")
-    } else if matches!(holds, CellType::Fractions | CellType::Integers(_)) {
-        holds = CellType::Vectors {
+    let value_kind = value_kind(file, column);
+    let (name, holds) = if !is_list {
+        (path.join("."), value_kind)
+    } else if matches!(value_kind, CellType::Fractions | CellType::Integers(_)) {
+        let vectors = CellType::Vectors {
             width: first_row_len(file, column)?.max(1),
-            are_whole: holds != CellType::Fractions,
+            are_whole: value_kind != CellType::Fractions,
         };
         let name_parts = path.len().saturating_sub(LIST_PATH_PARTS).max(1);
-        path[..name_parts].join(".")
+        (path[..name_parts].join("."), vectors)
     } else {
-        path[0].clone()
+        // A list of anything but numbers is named after its top-level field.
+        (path[0].clone(), value_kind)
     };
     Ok(Column {
         name: Some(name),
@@ -55,6 +56,7 @@ fn value_kind(file: &ParquetFile, column: usize) -> CellType {
     }
     match (descriptor.physical_type(), descriptor.logical_type_ref()) {
         (_, Some(LogicalType::Float16)) | (Type::FLOAT | Type::DOUBLE, _) => CellType::Fractions,
+        // Times are stored as integers, but are labels and not features.
         (_, Some(LogicalType::Timestamp { .. } | LogicalType::Date | LogicalType::Time { .. })) => {
             CellType::Text
         }

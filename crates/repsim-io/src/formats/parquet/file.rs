@@ -1,4 +1,7 @@
 //! An open Parquet file, whose columns are decoded a page at a time.
+//!
+//! Parquet stores a column of lists as one flat run of values, with two numbers beside each. The *definition level* is
+//! below the column's maximum for a null, and the *repetition level* is 0 for the first value of a row.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -22,7 +25,8 @@ use crate::node::Fault;
 pub const BATCH_VALUES: usize = 1 << 14;
 /// The most memory that one value of a batch takes, with its definition and repetition levels.
 const VALUE_BYTES: u64 = 40;
-/// A chunk's page headers are not read if decoding it whole takes at most the unpacking budget divided by this.
+/// Memory up to the unpacking threads' shared budget divided by this is negligible. A chunk that needs no more is not
+/// searched for its largest page.
 const NEGLIGIBLE_DIVISOR: u64 = 4;
 /// How an error about the memory budget names what did not fit.
 pub const LARGEST_PAGE: &str = "its largest page";
@@ -63,7 +67,7 @@ fn damaged(cause: impl Display) -> Fault {
     format!("it is truncated or damaged: {cause}").into()
 }
 
-/// The value of a byte array of fixed length. The only numbers that are read from one are f16.
+/// The value of a byte array of fixed length. One of two bytes is taken for an f16, and any other for text.
 fn f16_or_text(bytes: &[u8]) -> Value<'_> {
     if bytes.len() != Dtype::F16.bytes() {
         return Value::Text(bytes);
@@ -132,7 +136,8 @@ fn visit_chunk(
     );
     let integer = |signed: i128, bits: u32| {
         if is_unsigned {
-            Value::Integer(signed.rem_euclid(1 << bits))
+            let unsigned = signed.rem_euclid(1 << bits);
+            Value::Integer(unsigned)
         } else {
             Value::Integer(signed)
         }
@@ -188,6 +193,7 @@ fn visit_chunk(
             |bytes| f16_or_text(bytes.data()),
             visit,
         ),
+        // Int96 is an obsolete type for timestamps, which is not decoded.
         ColumnReader::Int96ColumnReader(reader) => {
             visit_typed(reader, descriptor, batch_rows, |_| Value::Null, visit)
         }
@@ -233,15 +239,15 @@ impl ParquetFile {
     /// The memory that it takes to keep this file open and to decode `columns` one by one, with `width` values in a row.
     pub fn memory_bytes(&self, columns: &[usize], width: usize) -> Result<u64, Fault> {
         let negligible_bytes = self.budget.shared_for_unpacking() / NEGLIGIBLE_DIVISOR;
-        let mut page_bytes = 0;
+        let mut largest_page_bytes = 0;
         for chunk in columns.iter().flat_map(|&column| &self.chunks[column]) {
             let decoding_bytes = chunk
                 .decoding_bytes(&self.file, negligible_bytes)
                 .map_err(damaged)?;
-            page_bytes = decoding_bytes.max(page_bytes);
+            largest_page_bytes = decoding_bytes.max(largest_page_bytes);
         }
         let batch_bytes = VALUE_BYTES * BATCH_VALUES.max(width) as u64;
-        Ok(page_bytes.saturating_add(self.footer.memory_bytes() + batch_bytes))
+        Ok(largest_page_bytes.saturating_add(self.footer.memory_bytes() + batch_bytes))
     }
 
     /// Fails if the budget is too small to decode a column.

@@ -32,12 +32,12 @@ pub struct Footer {
     bytes: Range<u64>,
     row_group_list: Range<u64>,
     row_groups: u64,
-    /// The count of columns, and of the groups that they are nested in.
+    /// The count of columns plus that of the groups that they are nested in. It bounds the count of columns.
     schema_elements: u64,
 }
 
 /// Appends a range of the file to `out`.
-fn append(mut file: &File, bytes: Range<u64>, out: &mut Vec<u8>) -> io::Result<()> {
+fn read_range_into(mut file: &File, bytes: Range<u64>, out: &mut Vec<u8>) -> io::Result<()> {
     file.seek(SeekFrom::Start(bytes.start))?;
     file.take(bytes.end - bytes.start).read_to_end(out)?;
     Ok(())
@@ -49,7 +49,7 @@ impl Footer {
         let file_bytes = file.metadata()?.len();
         let end = file_bytes.checked_sub(TAIL_BYTES).ok_or_else(damaged)?;
         let mut tail = Vec::new();
-        append(file, end..file_bytes, &mut tail)?;
+        read_range_into(file, end..file_bytes, &mut tail)?;
         let Some((len, b"PAR1")) = tail.split_first_chunk() else {
             return Err(io::Error::other("it has no footer"));
         };
@@ -90,20 +90,21 @@ impl Footer {
         let streamed_bytes = self.row_group_list.end - self.row_group_list.start;
         let metadata_bytes = PARSED_COPIES * (self.size() - streamed_bytes);
 
-        let chunk_list_bytes = self.row_groups * size_of::<Chunk>() as u64;
-        let column_bytes = self
+        let chunk_bytes_per_column = self.row_groups * size_of::<Chunk>() as u64;
+        let all_columns_bytes = self
             .schema_elements
-            .saturating_mul(COLUMN_BYTES + chunk_list_bytes);
-        column_bytes.saturating_add(metadata_bytes)
+            .saturating_mul(COLUMN_BYTES + chunk_bytes_per_column);
+        all_columns_bytes.saturating_add(metadata_bytes)
     }
 
     /// The schema, the count of rows, and the writer's keys and values. The library gets an empty list of row groups.
     pub fn metadata(&self, file: &File) -> Result<FileMetaData, Fault> {
+        // A list's header has its length in the upper four bits, here 0, and the kind of its items in the lower four.
         const EMPTY_LIST_OF_STRUCTS: u8 = STRUCT;
         let mut bytes = Vec::new();
-        append(file, self.bytes.start..self.row_group_list.start, &mut bytes)?;
+        read_range_into(file, self.bytes.start..self.row_group_list.start, &mut bytes)?;
         bytes.push(EMPTY_LIST_OF_STRUCTS);
-        append(file, self.row_group_list.end..self.bytes.end, &mut bytes)?;
+        read_range_into(file, self.row_group_list.end..self.bytes.end, &mut bytes)?;
 
         let metadata = ParquetMetaDataReader::decode_metadata(&bytes)?;
         Ok(metadata.file_metadata().clone())
@@ -113,7 +114,7 @@ impl Footer {
     pub fn chunks(&self, file: &File, column_count: usize) -> io::Result<Vec<Vec<Chunk>>> {
         let mut reader = Reader::starting_at(file, self.row_group_list.start, BUFFER_BYTES)?;
         reader.list_header()?;
-        // Each chunk takes more than a byte of the footer, which bounds what is allocated here.
+        // Each chunk takes more than a byte of the footer, so a larger count is damage, and must not be allocated.
         if self.row_groups.saturating_mul(column_count as u64) > self.size() {
             return Err(damaged());
         }

@@ -13,13 +13,13 @@ use crate::table::{CellType, Column, TablePurpose, Trend};
 const MAX_INTEGER_COLUMNS_SEARCHED: usize = 16;
 /// How many labels are decoded at a time.
 const BATCH_ROWS: usize = 1024;
-/// What each label counts for against [`limits::LABEL_BYTES`], beside its text.
-const BYTES_PER_LABEL: u64 = 8;
+/// When a column is held to [`limits::LABEL_BYTES`], each label counts as its text plus this many bytes.
+const EXTRA_BYTES_PER_LABEL: u64 = 8;
 
 /// Fills in `labels` for each of `columns` that may label the rows, and adds pandas' index.
 ///
-/// Returns the index of the first column whose labels were not read, because together they exceed
-/// [`limits::LABEL_BYTES`].
+/// A column whose labels take over [`limits::LABEL_BYTES`] in all is left without them. Returns the index of the first
+/// such column.
 pub fn read_into(
     file: &ParquetFile,
     columns: &mut Vec<Column>,
@@ -43,7 +43,8 @@ fn holds_integers(column: &Column) -> bool {
 /// Reads columns as texts, and counts the memory that they take.
 struct LabelReader<'a> {
     file: &'a ParquetFile,
-    /// What the footer and all the labels so far take, with those that were left out for lack of memory.
+    /// The memory that the footer and all the labels so far need. It includes labels that were dropped for lack of
+    /// memory.
     memory_bytes: u64,
     /// The index of the first column whose labels exceeded [`limits::LABEL_BYTES`].
     first_too_long: Option<usize>,
@@ -62,6 +63,7 @@ impl LabelReader<'_> {
                 continue;
             }
             let may_label = column.may_label(index, purpose) && column.holds != CellType::Fractions;
+            // Integers are read whatever their column's name, since only their values tell ids from features.
             if may_label || (search_integers && holds_integers(column)) {
                 column.labels = self.read_column(index)?;
             }
@@ -90,7 +92,8 @@ impl LabelReader<'_> {
                     }
                 }
                 IndexLevel::Range { name, start, step } => {
-                    if self.file.rows()? as u64 <= limits::LABEL_BYTES / BYTES_PER_LABEL {
+                    let most_labels = limits::LABEL_BYTES / EXTRA_BYTES_PER_LABEL;
+                    if self.file.rows()? as u64 <= most_labels {
                         columns.push(Column {
                             name: Some(name),
                             holds: CellType::Text,
@@ -127,7 +130,7 @@ impl LabelReader<'_> {
             if label_bytes(count, text_bytes) <= free_bytes {
                 labels.push(label);
             }
-            if text_bytes + BYTES_PER_LABEL * count > limits::LABEL_BYTES {
+            if text_bytes + EXTRA_BYTES_PER_LABEL * count > limits::LABEL_BYTES {
                 is_too_long = true;
                 return Ok(ControlFlow::Break(()));
             }

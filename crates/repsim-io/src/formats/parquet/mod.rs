@@ -28,8 +28,7 @@ pub fn open(
 ) -> Result<Node<'static>, Fault> {
     let file = ParquetFile::open(path, budget)?;
     let mut columns = columns::describe_all(&file)?;
-    // `read_into` fills in the columns' labels, but skips a column whose labels take over `limits::LABEL_BYTES` in all.
-    // It returns the index of the first column that it skipped.
+    // This fills in the columns' labels, and gives the index of the first column whose labels were too long to read.
     let too_long_column = labels::read_into(&file, &mut columns, purpose)?;
 
     let node = table::assemble(
@@ -57,12 +56,12 @@ pub fn open(
         && let Some(name) = columns[column].name.as_deref()
         && purpose.ids.is_none_or(|requested| requested == name)
     {
-        return Err(long_ids::refusal(name));
+        return Err(long_ids::too_long_error(name));
     }
     Ok(node)
 }
 
-/// Whether any layer has ids that the user chose, or that name its stimuli: they neither repeat nor just count rows.
+/// Whether any array has usable ids: ones that the user chose, or that neither repeat nor just count the rows.
 fn has_ids(node: &Node) -> bool {
     match node {
         Node::Numbers(numbers) => numbers

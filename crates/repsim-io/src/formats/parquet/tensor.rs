@@ -8,15 +8,12 @@ use parquet::basic::Type;
 use repsim_core::Dtype;
 
 use super::file::{BATCH_VALUES, LARGEST_PAGE, ParquetFile, Value};
-use crate::array::{Number, Storage, Tensor, column_major, row_major};
-use crate::node::{Fault, in_file};
+use crate::array::{Number, Sink, Storage, Tensor, column_major, row_major};
+use crate::node::{Fault, error_in_file};
 use crate::{limits, unwind};
 
 /// How many bytes of unpacked values are collected before they are handed over.
 const BUFFER_BYTES: usize = 1 << 14;
-
-/// Takes the next bytes of the tensor.
-type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> repsim_core::Result<()>;
 
 /// The form in which each column is unpacked: `rows` × `width` values of `dtype`.
 #[derive(Clone, Copy)]
@@ -41,7 +38,7 @@ pub fn of_columns(
     let row_bytes = (features as u64).saturating_mul(dtype.bytes() as u64);
     let total_bytes = row_bytes.saturating_mul(rows as u64);
     limits::check("bytes once it is unpacked", total_bytes, limits::UNPACKED_BYTES)?;
-    limits::check("bytes in a row", row_bytes, limits::PIECE_BYTES)?;
+    limits::check("bytes in a row", row_bytes, limits::ROW_OR_CHUNK_BYTES)?;
 
     // The columns are unpacked one after another, so several columns of scalars come out column-major. A single column
     // of vectors comes out a row at a time.
@@ -66,7 +63,7 @@ pub fn of_columns(
             }
             Ok(())
         };
-        unwind::catch_panic(unpack_columns).map_err(|cause| in_file(&path, cause, identity))
+        unwind::catch_panic(unpack_columns).map_err(|cause| error_in_file(&path, cause, identity))
     });
 
     let stored = Number::Float(dtype).into();
@@ -77,6 +74,7 @@ pub fn of_columns(
 fn common_dtype(file: &ParquetFile, columns: &[usize]) -> Dtype {
     let fits_f32 = |&column: &usize| {
         let physical_type = file.descriptor(column).physical_type();
+        // Parquet stores an f16 as a byte array of fixed length.
         matches!(physical_type, Type::FLOAT | Type::FIXED_LEN_BYTE_ARRAY)
     };
     if columns.iter().all(fits_f32) {

@@ -1,4 +1,5 @@
-//! Thrift's compact protocol, as far as it takes to pick numbers out of a Parquet footer or page header without holding it.
+//! Reads Thrift's compact protocol, in which Parquet encodes its footer and its page headers. This reader only picks
+//! out integers and skips the rest, so it never holds a whole footer in memory.
 //!
 //! The Parquet library keeps its own reader of the protocol private.
 
@@ -90,8 +91,8 @@ impl<'a> Reader<'a> {
         Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
     }
 
-    /// An integer that cannot be negative.
-    pub fn size(&mut self) -> io::Result<u64> {
+    /// An [integer](Self::integer) such as a size or an offset. Fails if it is negative.
+    pub fn non_negative(&mut self) -> io::Result<u64> {
         self.integer()?.try_into().map_err(|_| damaged())
     }
 
@@ -106,6 +107,7 @@ impl<'a> Reader<'a> {
         let mut id = 0i64;
         // A byte of 0 ends the struct.
         while let header @ 1.. = self.byte()? {
+            // The upper four bits give the step from the previous field's id. If they are 0, the id follows in full.
             let (id_delta, kind) = nibbles(header);
             id = if id_delta == 0 {
                 self.integer()?
@@ -150,7 +152,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Skips an item of a list or a map. A boolean takes a byte there, whereas a field has it in its header.
+    /// Skips an item of a list or a map. A boolean item takes a byte, whereas a boolean field takes none: its kind
+    /// is its value.
     fn skip_item(&mut self, kind: u8) -> io::Result<()> {
         self.skip(if matches!(kind, TRUE | FALSE) { BYTE } else { kind })
     }
