@@ -35,7 +35,7 @@ pub type Notify = Arc<dyn Fn(&Event) + Send + Sync>;
 pub struct Control {
     stop: Arc<AtomicBool>,
     notify: Option<Notify>,
-    /// The time between checkpoints, if not the usual.
+    /// The time between checkpoints, or `None` for the default.
     pub checkpoint_every: Option<Duration>,
     warned: Mutex<HashSet<Warning>>,
 }
@@ -89,7 +89,7 @@ impl Control {
         }
     }
 
-    /// Starts a step that is done once it has advanced by `total`.
+    /// Starts a step of the progress report. It is done once the amounts given to [`Step::advance`] add up to `total`.
     pub fn begin(&self, name: &'static str, total: f64) -> Step<'_> {
         self.send(Event::Progress {
             step: name,
@@ -108,7 +108,7 @@ impl Control {
         fail_if_stopped(&self.stop)
     }
 
-    /// The layer, with reads that fail once the run is stopped. That cuts a long unit short.
+    /// The layer, with reads that fail once the run is stopped. So a long computation ends at its next read.
     pub fn stoppable<'a>(&self, layer: &Layer<'a>) -> Layer<'a> {
         let stop = self.stop.clone();
         layer.guarded(move || fail_if_stopped(&stop))
@@ -129,7 +129,7 @@ impl Step<'_> {
         let mut done = self.done.lock().unwrap_or_else(PoisonError::into_inner);
         *done += amount;
         if amount > 0.0 {
-            // The amounts may not add up to exactly the total.
+            // Rounding may leave the amounts just short of the total, and the last share must still be 1.
             let share = if *done > self.total * (1.0 - 1e-9) {
                 1.0
             } else {

@@ -1,21 +1,23 @@
-//! A shared source, whose size a back end can rely on.
+//! [`Layer`]: a shared handle on a [`Source`] of activations, with a fixed size and an identity for caches.
 
 use std::ops::{Deref, Range};
 use std::sync::{Arc, Weak};
 
 use crate::{Dtype, Result, Source};
 
-/// Lets a back end recognise data that it has seen, and tell when that data is gone.
+/// Lets a back end's cache recognise data that it has seen, and tell when that data is gone. It is the address of an
+/// empty allocation, which all clones share.
 #[derive(Clone, Debug, Default)]
 pub struct Identity(Arc<()>);
 
 impl Identity {
-    /// A key that no other identity has, for as long as this one or a [`Identity::watch`] of it lives.
+    /// A number that only this identity and its clones have. It may be reused once they, and all handles from
+    /// [`Self::watch`], are dropped.
     pub fn key(&self) -> usize {
         Arc::as_ptr(&self.0) as usize
     }
 
-    /// A handle whose strong count is 0 once the data is gone.
+    /// A handle whose strong count is 0 once this identity and all its clones are dropped.
     pub fn watch(&self) -> Weak<()> {
         Arc::downgrade(&self.0)
     }
@@ -23,14 +25,16 @@ impl Identity {
 
 /// A shared [`Source`] with at least one row and one column.
 ///
-/// Kernels trust its size, so the source is asked for that once, and cannot change its answer.
+/// Kernels trust the layer's size. So the size is read from the source once, and kept here.
 #[derive(Clone)]
 pub struct Layer<'a> {
     source: Arc<dyn Source + 'a>,
     samples: usize,
     features: usize,
     dtype: Dtype,
+    /// Where its values lie in GPU memory, if they do.
     device_address: Option<u64>,
+    /// The ordinal of the only GPU that can read `device_address`. `None` if every GPU can, or if there is no address.
     gpu: Option<usize>,
     identity: Identity,
 }
@@ -84,7 +88,7 @@ impl<'a> Layer<'a> {
         self.gpu
     }
 
-    /// The same layer, whose reads fail once `check` does.
+    /// The same values, but each read first calls `check`, and fails if that does. The result has a new identity.
     pub fn guarded(&self, check: impl Fn() -> Result<()> + Send + Sync + 'a) -> Self {
         Self {
             device_address: self.device_address,
@@ -111,7 +115,7 @@ impl<'a> Layer<'a> {
         self.dtype
     }
 
-    /// The size of one row.
+    /// The bytes in one row.
     pub fn row_bytes(&self) -> usize {
         self.features * self.dtype.bytes()
     }

@@ -1,5 +1,6 @@
-//! The list of measures. [`Measure`](crate::Measure), both dispatches, the parity tolerances, the command
-//! line's help and docs/measures.md are all made from it.
+//! The list of measures. These are all made from it: the [`Measure`](crate::Measure) enum, the `match` that picks a
+//! measure's code in the engine and in the reference, the tolerances of `repsim parity`, the command line's help and
+//! docs/measures.md.
 
 /// What there is to know about a measure.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +32,7 @@ pub struct About {
     pub cost: &'static str,
     /// The paper to cite.
     pub source: &'static str,
-    /// The method whose coverage has been shown for it, if any.
+    /// The method for confidence intervals whose coverage has been shown for it, if any.
     pub intervals: Option<Resampling>,
     /// Its largest error against the reference at f64, f32 and f16, for 128 samples or more.
     pub tolerance: [f64; 3],
@@ -45,6 +46,7 @@ impl About {
 
     /// Its [`direction`](Self::direction), with these words for the two sides.
     pub fn direction_between(&self, row: &str, column: &str) -> Option<String> {
+        // Splitting at one placeholder means that neither of the given words is itself searched for a placeholder.
         let pieces = self
             .direction?
             .split("{row}")
@@ -52,7 +54,7 @@ impl About {
         Some(Vec::from_iter(pieces).join(row))
     }
 
-    /// Its range, or −1 to 1 if it is unbounded. A colour scale spans this.
+    /// Its range, with −1 or 1 in place of an infinite end. A colour scale spans this.
     pub fn finite_range(&self) -> [f64; 2] {
         self.range
             .map(|end| if end.is_finite() { end } else { end.signum() })
@@ -69,8 +71,8 @@ pub enum Resampling {
     Jackknife,
 }
 
-/// Hands the list to the macro `$then`. In `Variant in file`, the file is the measure's own in both
-/// `repsim-engine/src/measures` and `repsim-cpu/src/reference`.
+/// Calls the macro `$then` with the list. An entry such as `CkaRbf in cka_rbf: About { … }` names the enum's variant,
+/// and the module that computes it, in both `repsim-engine/src/measures` and `repsim-cpu/src/reference`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! list_of_measures {
@@ -464,7 +466,8 @@ representational geometries.",
 }
 
 /// Hands the measures' own options to the macro `$then`. Each line makes a field of the plan, a method of `Options`,
-/// a flag and a Python keyword. It holds the type, the default, and a test with what to say when that fails.
+/// a flag and a Python keyword. A line reads `name: type = default, is_valid, expected;`, where `expected` describes
+/// the valid values in an error message. An option that takes any value has `|_| true, ""`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! list_of_options {

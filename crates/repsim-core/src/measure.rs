@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{About, Error, Resampling, did_you_mean};
 
-macro_rules! define {
+/// Makes the enums [`Measure`] and [`Method`] from the list in `list.rs`.
+macro_rules! define_enums {
     (
         measures { $($(#[$doc:meta])* $measure:ident in $_file:ident: $about:expr,)* }
-        rsa_methods { $($(#[$method_doc:meta])* $method:ident in $_method_file:ident: $of_method:expr,)* }
+        rsa_methods { $($(#[$method_doc:meta])* $method:ident in $_method_file:ident: $method_about:expr,)* }
     ) => {
         /// A way to score how alike two layers are. It parses from, and prints as, its command-line name.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -41,13 +42,13 @@ macro_rules! define {
             pub fn about(self) -> About {
                 match self {
                     $(Self::$measure => $about,)*
-                    $(Self::Rsa(_, Method::$method) => $of_method,)*
+                    $(Self::Rsa(_, Method::$method) => $method_about,)*
                 }
             }
         }
     };
 }
-crate::list_of_measures!(define);
+crate::list_of_measures!(define_enums);
 
 /// The distance between two samples that RSA is built on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,7 +79,8 @@ impl Measure {
         }
     }
 
-    /// One measure for each entry of the list, under a name that stands for all of that entry's.
+    /// A name and a measure for each entry of the list. An RSA method's entry covers three metrics. It is named
+    /// `rsa-METRIC-…`, and the cosine measure stands for it.
     #[doc(hidden)]
     pub fn entries() -> impl Iterator<Item = (String, Self)> {
         Self::all().filter_map(|measure| match measure {
@@ -88,7 +90,7 @@ impl Measure {
         })
     }
 
-    /// The names that there are, as a phrase.
+    /// The names of all measures, as a phrase for a message.
     #[doc(hidden)]
     pub fn choices() -> String {
         let names = Vec::from_iter(Self::entries().map(|(name, _)| name)).join(", ");

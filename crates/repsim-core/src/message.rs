@@ -15,6 +15,8 @@ pub fn as_method(name: &str, value: Option<&str>) -> String {
 /// Spells a setting as the command's flag, which is also how a result folder records it.
 pub fn as_flag(name: &str, value: Option<&str>) -> String {
     let flag = name.replace('_', "-");
+    // A setting that is off is written as "no --flag". `center` and `scale` have only negative flags, so when they
+    // are on, that makes "no --no-center".
     match (name, value) {
         ("measures", None) => "-m".into(),
         ("measures", Some(value)) => format!("-m {value}"),
@@ -31,6 +33,7 @@ pub fn as_flag(name: &str, value: Option<&str>) -> String {
 /// `text`, with each marked setting replaced by its spelling.
 pub(crate) fn spelled(text: &str, spell: Spelling) -> String {
     let mut pieces = text.split('⟦');
+    // The first piece comes before any bracket, and each later piece follows one.
     let mut message = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         match spell_setting(piece, spell) {
@@ -42,9 +45,9 @@ pub(crate) fn spelled(text: &str, spell: Spelling) -> String {
     message
 }
 
-/// Spells the setting at the start of the text that follows a `⟦`, if there is one.
-fn spell_setting(piece: &str, spell: Spelling) -> Option<String> {
-    let (setting, rest) = piece.split_once('⟧')?;
+/// The text that follows a `⟦`, with the setting at its start spelled. `None` if it does not start with a setting.
+fn spell_setting(after_bracket: &str, spell: Spelling) -> Option<String> {
+    let (setting, rest) = after_bracket.split_once('⟧')?;
     let (name, value) = match setting.split_once(' ') {
         Some((name, value)) => (name, Some(value)),
         None => (setting, None),

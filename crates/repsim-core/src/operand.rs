@@ -29,11 +29,11 @@ impl From<Metric> for RowNorm {
     }
 }
 
-/// The rows, in ascending order, whose lower median is a column's shift: all of them, or 31.
+/// The rows from which each column's *shift* is taken: their lower median, which is subtracted from the column. They
+/// are 31 rows, or all rows if there are fewer, in ascending order.
 ///
-/// A median resists one massive row, and keeps integers on their grid, so ties survive. The rows
-/// follow the golden ratio within equal strata, since even steps could all land on one condition
-/// of a periodic design.
+/// A median resists one massive row. It is also one of the column's values, so shifted integers stay integers, and ties
+/// survive. The rows are not evenly spaced, since even steps could all land on one condition of a periodic design.
 pub fn median_rows(samples: usize) -> Vec<usize> {
     stratified_indices(samples, samples.min(31))
 }
@@ -63,19 +63,21 @@ pub fn power_of_two_scale(magnitude: f64, exponent: i32) -> f64 {
     f64::from_bits(((scale_exponent + EXPONENT_BIAS) as u64) << MANTISSA_BITS)
 }
 
-/// The scale for operands of magnitude up to `peak`. It puts them near the top of f16's range,
-/// which leaves 27 binades for smaller values.
+/// The scale for operands of magnitude up to `peak`. It brings `peak` into [2^13, 2^14), near the top of f16's range.
+/// That leaves 27 powers of two for smaller values, above f16's least normal value of 2^−14.
 #[inline]
 pub fn scale_for(peak: f64) -> f64 {
     power_of_two_scale(peak, 13)
 }
 
-/// A number in [0, 1) that follows no pattern from one column to the next.
+/// A fixed, pseudo-random number in [0, 1) for each column. A row's dot product with these weights is its *probe*,
+/// which serves as a hash of the row.
 pub fn probe_weight(column: usize) -> f64 {
     const FIBONACCI_HASH: u64 = 0x9e37_79b9_7f4a_7c15;
 
     let mixed = (column as u64 + 1).wrapping_mul(FIBONACCI_HASH);
-    let hash = (mixed ^ mixed >> 32).wrapping_mul(FIBONACCI_HASH);
+    let hash = (mixed ^ (mixed >> 32)).wrapping_mul(FIBONACCI_HASH);
+    // The top 53 bits, which an f64 holds exactly, as a fraction.
     (hash >> 11) as f64 / (1u64 << 53) as f64
 }
 
@@ -88,7 +90,7 @@ pub struct Flaw {
     pub reason: Undefined,
 }
 
-/// What one look at a layer finds, all in f64 and with nothing rounded to a lower precision.
+/// A layer's statistics, all in f64 and with nothing rounded to a lower precision.
 ///
 /// Below, y is the layer after its [`RowNorm`], and z = (y − `shift`) · `scale`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,7 +119,7 @@ impl Survey {
         self.peaks.iter().copied().fold(0.0, f64::max)
     }
 
-    /// Σ‖z − `mean`‖² over the rows: the trace of the centred Gram matrix.
+    /// Σ‖z − `mean`‖² over the rows: the trace of the centred Gram matrix. It equals Σz·z − Σz·`mean`.
     pub fn variation(&self) -> f64 {
         self.squared_norms.iter().sum::<f64>() - self.dots.iter().sum::<f64>()
     }
@@ -130,15 +132,17 @@ impl Survey {
             Precision::F32 => 2f64.powi(-100),
             Precision::F64 => 2f64.powi(-960),
         };
-        let floor = least_square * self.shift.len() as f64;
-        // A norm of 0 may itself have underflowed. The row's probe then shows that it is not all zeros.
-        let underflows = |&(&norm, &probe): &(&f64, &f64)| norm < floor && (norm > 0.0 || probe != 0.0);
-        let underflowing_rows = self
-            .squared_norms
-            .iter()
-            .zip(&self.probes)
-            .filter(underflows)
-            .count();
+        let features = self.shift.len();
+        let least_squared_norm = least_square * features as f64;
+
+        let mut underflowing_rows = 0;
+        for (&squared_norm, &probe) in self.squared_norms.iter().zip(&self.probes) {
+            // A squared norm of 0 may itself have underflowed. The row's probe then shows that it is not all zeros.
+            let is_nonzero = squared_norm > 0.0 || probe != 0.0;
+            if is_nonzero && squared_norm < least_squared_norm {
+                underflowing_rows += 1;
+            }
+        }
         4 * underflowing_rows > self.squared_norms.len()
     }
 
@@ -161,6 +165,7 @@ impl Survey {
         let mut repeated = Vec::new();
         for (row, first) in self.first_equal_rows().into_iter().enumerate() {
             if row != first {
+                // The list stays empty until the first repeat is found.
                 repeated.resize(self.squared_norms.len(), false);
                 repeated[row] = true;
                 repeated[first] = true;
@@ -174,7 +179,8 @@ impl Survey {
         Recipe::new(norm, self.shift.clone(), self.scale)
     }
 
-    /// The recipe for z − `mean`, whose values are at most twice those of z.
+    /// The recipe for z − `mean`, whose largest magnitude is at most twice that of z. It does not normalise the rows,
+    /// so it suits only a survey under [`RowNorm::None`].
     pub fn centred_recipe(&self) -> Recipe {
         let means = self
             .shift
@@ -184,7 +190,7 @@ impl Survey {
         Recipe::new(RowNorm::None, means.collect(), self.scale)
     }
 
-    /// The largest |y|, or up to three times as much.
+    /// An upper bound on the largest |y|, which is at most three times too large.
     pub fn unshifted_peak(&self) -> f64 {
         self.shift
             .iter()
@@ -195,7 +201,7 @@ impl Survey {
 }
 
 /// Column j of an operand is (y − `shift[j]`) · `scale[j]`, taken in f64 from the normalised rows y,
-/// rounded to the wide type and then, at f16, to half precision.
+/// rounded to the [wide type](Precision::wide) and then, at f16, to half precision.
 #[derive(Debug)]
 pub struct Recipe {
     /// What is done to each row first.
@@ -230,7 +236,8 @@ pub struct Operand<'a> {
 }
 
 impl Operand<'_> {
-    /// Equal for operands that have the same layer and the same recipe.
+    /// A key for caches and comparisons. Two operands have the same key if their layers, and their recipes, have the
+    /// same [`Identity`].
     pub fn key(&self) -> (usize, usize) {
         (self.layer.identity().key(), self.recipe.identity.key())
     }

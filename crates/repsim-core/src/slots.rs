@@ -1,22 +1,26 @@
 //! The pairs of layers that a result needs, numbered so that one flat list holds a value for each.
+//!
+//! *Rows* and *columns* here are those of the matrix of scores, so both are layers.
 
 use std::ops::Range;
 
-/// Where the pair {a, b} lies in a packed triangle that includes its diagonal.
+/// Where the pair {a, b} lies in a packed triangle that includes its diagonal: (0, 0), (0, 1), (1, 1), (0, 2), ….
+/// So `pair_index(0, n)` is also the number of pairs a ≤ b < n.
 pub fn pair_index(a: usize, b: usize) -> usize {
     let low = a.min(b);
     let high = a.max(b);
     high * (high + 1) / 2 + low
 }
 
-/// Pairs (a, b) of layers, or of the rows of a stack. Each has a *slot*.
+/// Pairs (a, b) of layers, or of the rows of a stack. A pair's *slot* is its index in the flat list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slots {
     /// All a ≤ b among this many, for a symmetric measure.
     Triangle(usize),
     /// All pairs among this many, in both directions.
     Square(usize),
-    /// Each layer with itself, for its norm. Then each of the first `rows` layers with each of the `columns` that follow them.
+    /// `rows` layers, followed by the `columns` layers that they are scored against. The first slots pair each layer
+    /// with itself, for its norm. The rest are the `rows` × `columns` scores, row by row.
     #[allow(missing_docs)]
     Against { rows: usize, columns: usize },
 }
@@ -63,8 +67,8 @@ impl Slots {
             Self::Square(layers) => b * layers + a,
             Self::Against { .. } if a == b => a,
             Self::Against { rows, columns } => {
-                let with_itself = rows + columns;
-                with_itself + a * columns + (b - rows)
+                let norm_slots = rows + columns;
+                norm_slots + a * columns + (b - rows)
             }
         }
     }

@@ -20,7 +20,7 @@ pub enum Dtype {
 }
 
 impl Dtype {
-    /// The size of one value.
+    /// The bytes in one value.
     pub fn bytes(self) -> usize {
         match self {
             Self::F16 | Self::Bf16 => 2,
@@ -47,15 +47,17 @@ impl Dtype {
     }
 }
 
-/// Converts an f16's bits to f32. It has no branches or calls, so a loop over it vectorises, unlike `half`'s.
+/// Converts an f16's bits to f32. It has no branches or calls, so a loop over it vectorises, unlike a loop over
+/// the `half` crate's conversion.
 #[inline(always)]
 fn widen_f16(bits: u16) -> f32 {
+    // An f16 has a sign bit, 5 bits of exponent and 10 of mantissa. An f32 has a sign bit, 8 and 23.
     let sign = u32::from(bits & 0x8000) << 16;
     let magnitude = u32::from(bits & 0x7fff);
-    // The exponent's bias grows from 15 to 127, but that of an infinity or a NaN stays all ones.
+    // The exponent's bias grows from 15 to 127. The exponent of an infinity or a NaN stays all ones: 31 becomes 255.
     let is_finite = magnitude < 0x7c00;
     let exponent_gap = if is_finite { 127 - 15 } else { 255 - 31 };
-    let normal = (magnitude << 13) + (exponent_gap << 23);
+    let normal = (magnitude << (23 - 10)) + (exponent_gap << 23);
     // A subnormal f16 is its mantissa times 2^−24.
     let is_subnormal = magnitude < 0x400;
     let subnormal = (magnitude as i32 as f32 / 16_777_216.0).to_bits();
@@ -101,7 +103,7 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// The size of one row.
+    /// The bytes in one row.
     fn row_bytes(&self) -> usize {
         self.features() * self.dtype().bytes()
     }
@@ -141,10 +143,11 @@ where
             return Ok(());
         }
         // A strided view, such as one token of each sample, is often still contiguous along its last axis.
-        let last = Axis(block.ndim() - 1);
+        // ndarray calls a line along one axis a *lane*.
+        let last_axis = Axis(block.ndim() - 1);
         let value_bytes = size_of::<S::Elem>();
-        let lane_bytes = block.len_of(last) * value_bytes;
-        for (out_lane, lane) in out.chunks_exact_mut(lane_bytes).zip(block.lanes(last)) {
+        let lane_bytes = block.len_of(last_axis) * value_bytes;
+        for (out_lane, lane) in out.chunks_exact_mut(lane_bytes).zip(block.lanes(last_axis)) {
             if let Some(values) = lane.as_slice() {
                 out_lane.copy_from_slice(bytemuck::cast_slice(values));
             } else {

@@ -23,7 +23,8 @@ impl Tile {
         }
     }
 
-    /// The square tiles of edge `edge` that cover the pairs i < j of `samples`, row by row.
+    /// The tiles of `edge` × `edge` samples that cover the pairs i < j of `samples`, row by row. Those at the far ends
+    /// may be smaller.
     pub fn triangle(samples: usize, edge: usize) -> impl Iterator<Item = Self> {
         let span = move |start: usize| start..samples.min(start + edge);
         (0..samples)
@@ -45,6 +46,7 @@ impl Tile {
 
     /// How many pairs come before the tile's row `row`.
     pub fn row_start(&self, row: usize) -> usize {
+        // An upper tile's row r lacks its first r + 1 pairs.
         let left_out = if self.upper { row * (row + 1) / 2 } else { 0 };
         row * self.cols.len() - left_out
     }

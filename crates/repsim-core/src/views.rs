@@ -110,18 +110,20 @@ impl Source for Selected<'_> {
     }
 }
 
-/// The moments of one column, after a shift and a scale at which no square overflows.
+/// How to z-score one column. Its values are first shifted and scaled, so that no square overflows, and the moments are
+/// those of the results.
 #[derive(Clone, Copy, Default)]
 struct ColumnMoments {
     /// The column's first value.
     shift: f64,
     scale: f64,
     mean: f64,
-    /// One over the standard deviation, or 0 for a constant column.
-    gain: f64,
+    /// It is 0 for a constant column.
+    inverse_standard_deviation: f64,
 }
 
 impl ColumnMoments {
+    /// A stored value, shifted and scaled, less the mean.
     fn centred(&self, value: f64) -> f64 {
         (value - self.shift) * self.scale - self.mean
     }
@@ -138,18 +140,22 @@ impl Standardized<'_> {
     /// One pass finds each column's scale, and a second its mean and variance, by Welford's method.
     fn find_moments(&self) -> Result<Vec<ColumnMoments>> {
         let shifts = self.layer.read_f64(0..1)?;
-        let mut peaks = vec![0f64; shifts.len()];
+        let mut largest_magnitudes = vec![0f64; shifts.len()];
         self.layer.each_row(|row| {
-            for ((peak, shift), value) in peaks.iter_mut().zip(&shifts).zip(row) {
-                *peak = peak.max((value - shift).abs());
+            for ((largest, shift), value) in largest_magnitudes.iter_mut().zip(&shifts).zip(row) {
+                *largest = largest.max((value - shift).abs());
             }
         })?;
-        let new_column = |(shift, peak)| ColumnMoments {
+        let new_column = |(shift, largest)| ColumnMoments {
             shift,
-            scale: scale_for(peak),
+            scale: scale_for(largest),
             ..ColumnMoments::default()
         };
-        let mut columns: Vec<ColumnMoments> = shifts.into_iter().zip(peaks).map(new_column).collect();
+        let mut columns: Vec<ColumnMoments> = shifts
+            .into_iter()
+            .zip(largest_magnitudes)
+            .map(new_column)
+            .collect();
 
         // Welford's update for the nth value x, with δ = x − the mean so far: mean += δ/n, and M₂ += δ²(1 − 1/n).
         // That term equals the usual δ(x − the new mean). The variance is M₂/n.
@@ -165,7 +171,7 @@ impl Standardized<'_> {
         })?;
         for (column, sum_of_squares) in columns.iter_mut().zip(sums_of_squares) {
             if sum_of_squares != 0.0 {
-                column.gain = (count / sum_of_squares).sqrt();
+                column.inverse_standard_deviation = (count / sum_of_squares).sqrt();
             }
         }
         Ok(columns)
@@ -191,7 +197,7 @@ impl Source for Standardized<'_> {
         let values = self.layer.read_f64(rows)?;
         let (out_values, _) = out.as_chunks_mut();
         for ((out_value, value), column) in out_values.iter_mut().zip(values).zip(columns.iter().cycle()) {
-            *out_value = (column.centred(value) * column.gain).to_le_bytes();
+            *out_value = (column.centred(value) * column.inverse_standard_deviation).to_le_bytes();
         }
         Ok(())
     }

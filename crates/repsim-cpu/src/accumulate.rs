@@ -1,4 +1,6 @@
 //! The dot products of a stack's rows with each other and, if asked for, each row's *total*: the sum of its values.
+//!
+//! Each row of a stack holds one layer's tiles, and `slots` lists the pairs of rows to multiply.
 
 use std::ops::Range;
 
@@ -19,16 +21,17 @@ pub fn accumulate<T: Real>(
     slots: Slots,
     with_totals: bool,
 ) -> Result<Sums> {
-    // `total_count` is the number of row totals, and `sum_count` the number of products and totals together.
     let row_total_count = if with_totals { stack.rows() } else { 0 };
     let segments = cut_into_segments(stack.rows(), columns);
 
     // The products come first, and the totals follow them.
     let sum_count = slots.count() + row_total_count;
-    let mut products = sum_over_segments::<T>(cpu, segments, slots, sum_count, |segment, scratch, sums| {
-        add_segment(cpu, stack, slots, segment, scratch, sums)
-    })?;
-    let totals = products.split_off(slots.count());
+    let mut products_and_totals =
+        sum_over_segments::<T>(cpu, segments, slots, sum_count, |segment, scratch, sums| {
+            add_segment(cpu, stack, slots, segment, scratch, sums)
+        })?;
+    let totals = products_and_totals.split_off(slots.count());
+    let products = products_and_totals;
     Ok(Sums { products, totals })
 }
 
@@ -54,7 +57,8 @@ fn add_segment<T: Real>(
     Ok(())
 }
 
-/// Packs `depth` columns of the stack from `start`, and adds each row's values to its total, if there are totals.
+/// Packs `depth` columns of the stack from `start`, and adds each row's values to its total. `totals` is empty if
+/// none are wanted.
 #[inline(always)]
 fn pack_chunk<T: Real>(
     cpu: &Cpu,
@@ -71,8 +75,7 @@ fn pack_chunk<T: Real>(
 
     panel.pack(cpu, rows, depth, |row| &stack.row(row)[start..][..depth]);
     if needs_rounding {
-        // The panel already has this shape, so `reshape` only lends out the packed values.
-        round_to_half(panel.reshape(rows, depth));
+        round_to_half(panel.values_mut());
     }
 
     for (row, total) in totals.iter_mut().enumerate() {

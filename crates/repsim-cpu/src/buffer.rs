@@ -27,18 +27,21 @@ enum Memory {
 }
 
 impl Memory {
-    fn heap(len: usize) -> Self {
-        let bytes = vec![0; len + CACHE_LINE];
+    fn heap(byte_count: usize) -> Self {
+        let bytes = vec![0; byte_count + CACHE_LINE];
+        // The distance from the allocation's address up to the next multiple of a cache line.
         let start = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         Self::Heap {
             bytes,
-            aligned: start..start + len,
+            aligned: start..start + byte_count,
         }
     }
 
-    fn mapped(len: usize) -> Result<Self> {
-        let map = MmapMut::map_anon(len).map_err(|cause| {
-            Error::failure(format!("cannot allocate {len} bytes: {cause}; lower ⟦memory⟧"))
+    fn mapped(byte_count: usize) -> Result<Self> {
+        let map = MmapMut::map_anon(byte_count).map_err(|cause| {
+            Error::failure(format!(
+                "cannot allocate {byte_count} bytes: {cause}; lower ⟦memory⟧"
+            ))
         })?;
         // Only a hint: the memory works without it.
         #[cfg(target_os = "linux")]
@@ -88,8 +91,8 @@ pub fn ask_for_huge_pages<T: Pod>(values: &mut [T]) {
     {
         const HUGE_PAGE: usize = 2 << 20;
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
-        let first_page = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
-        let (pages, _) = bytes[first_page..].as_chunks_mut::<HUGE_PAGE>();
+        let page_boundary = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
+        let (pages, _) = bytes[page_boundary..].as_chunks_mut::<HUGE_PAGE>();
         if !pages.is_empty() {
             // SAFETY: the pages lie in the array, and this advice leaves their contents as they are.
             unsafe { libc::madvise(pages.as_mut_ptr().cast(), size_of_val(pages), libc::MADV_HUGEPAGE) };

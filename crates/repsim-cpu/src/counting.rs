@@ -1,10 +1,11 @@
 //! The two loops of a counting sort: a histogram, and a scatter through one cursor per bin.
 //!
-//! A load may have to wait until every earlier store knows its address, as it does in most virtual machines. So these
-//! loops find the addresses of a group of items first, and then store.
+//! In most virtual machines, the processor makes a load wait until the address of every earlier store is known. So
+//! these loops find the addresses for a whole group of items first, and only then store.
 
 use std::ops::AddAssign;
 
+/// The number of items whose addresses are found together.
 const GROUP: usize = 8;
 
 /// Adds each item's amount to its bin of `counts`. `bin_and_amount` gives both.
@@ -16,6 +17,7 @@ pub fn histogram<I: Copy, N: Copy + AddAssign>(
 ) {
     let (groups, rest) = items.as_chunks::<GROUP>();
     for group in groups {
+        // The first item fills the array, and the loop replaces every entry after its own.
         let mut increments = [bin_and_amount(group[0]); GROUP];
         for k in 1..GROUP {
             increments[k] = bin_and_amount(group[k]);
@@ -31,8 +33,8 @@ pub fn histogram<I: Copy, N: Copy + AddAssign>(
     }
 }
 
-/// Copies each value to the position in `out` that its bin's cursor gives, and advances that cursor. `on_moved` then
-/// gets the original, which it may overwrite, and the position of the copy.
+/// Copies each value to `out`, at the next free position of its bin. `cursors` holds that position for each bin.
+/// `on_moved` is then called with the value's place in `values`, which it may overwrite, and its position in `out`.
 #[inline(always)]
 pub fn scatter<T: Copy>(
     values: &mut [T],

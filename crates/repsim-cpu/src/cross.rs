@@ -11,19 +11,20 @@ use crate::real::{Real, dot};
 use crate::simd::Keep;
 use crate::{Cpu, parallel};
 
-/// Samples summed in the wide type before they are added in f64.
+/// The products of this many samples are summed in `T`, and the sums of those chunks are added in f64.
 const CHUNK: usize = 1024;
 
 /// XᵀY, row by row.
 pub fn product<T: Real>(cpu: &Cpu, x: Operand, y: Operand) -> Result<Vec<f64>> {
-    let chunk = x.layer.samples().min(CHUNK);
+    let chunk_len = x.layer.samples().min(CHUNK);
     let rows = x.layer.features();
     let cols = y.layer.features();
     // XᵀX uses the left panel for both sides, so its right panel is only a placeholder of one row.
-    let right_rows = if x.key() == y.key() { 1 } else { cols };
+    let is_symmetric = x.key() == y.key();
+    let right_rows = if is_symmetric { 1 } else { cols };
     let mut panels = Panels::<T> {
-        left: Panel::new(rows, chunk)?,
-        right: Panel::new(right_rows, chunk)?,
+        left: Panel::new(rows, chunk_len)?,
+        right: Panel::new(right_rows, chunk_len)?,
     };
 
     let mut matrix = vec![0.0; rows * cols];
@@ -34,27 +35,29 @@ pub fn product<T: Real>(cpu: &Cpu, x: Operand, y: Operand) -> Result<Vec<f64>> {
 
 /// A norm of XᵀY for each pair (X, Y).
 pub fn norms<T: Real>(cpu: &Cpu, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
-    let mut widest = 0;
-    let mut chunk = 0;
+    let mut max_features = 0;
+    let mut chunk_len = 0;
     for (x, y) in pairs {
-        widest = widest.max(x.layer.features()).max(y.layer.features());
-        chunk = chunk.max(x.layer.samples().min(CHUNK));
+        max_features = max_features.max(x.layer.features()).max(y.layer.features());
+        chunk_len = chunk_len.max(x.layer.samples().min(CHUNK));
     }
 
-    let concurrency = cpu.concurrency(pairs.len(), NormScratch::<T>::bytes(widest, chunk, norm));
+    let concurrency = cpu.concurrency(
+        pairs.len(),
+        NormScratch::<T>::bytes(max_features, chunk_len, norm),
+    );
     let threads = parallel::threads_per_task(concurrency);
     parallel::map_with_scratch(
         pairs.iter(),
         concurrency,
-        || NormScratch::<T>::new(widest, chunk),
+        || NormScratch::<T>::new(max_features, chunk_len),
         |scratch, &(x, y)| scratch.norm(cpu, x, y, norm, threads),
     )
 }
 
 /// What one thread needs for the norms of one pair after another.
 struct NormScratch<T> {
-    /// The number of features of the widest layer.
-    widest: usize,
+    max_features: usize,
     panels: Panels<T>,
     product: Buffer<f64>,
     /// Allocated for the first nuclear norm.
@@ -62,11 +65,11 @@ struct NormScratch<T> {
 }
 
 impl<T: Real> NormScratch<T> {
-    fn bytes(widest: usize, chunk: usize, norm: CrossNorm) -> usize {
+    fn bytes(max_features: usize, chunk_len: usize, norm: CrossNorm) -> usize {
         // The row reader's buffers and a block of products.
         const SMALL_BUFFERS: usize = 1 << 20;
-        let panels = 2 * Panel::<T>::bytes(widest, chunk);
-        let product = widest * widest * size_of::<f64>();
+        let panels = 2 * Panel::<T>::bytes(max_features, chunk_len);
+        let product = max_features * max_features * size_of::<f64>();
         // An exact nuclear norm takes four more matrices of the product's size.
         let decomposition = match norm {
             CrossNorm::Nuclear(_) => 4 * product,
@@ -75,15 +78,15 @@ impl<T: Real> NormScratch<T> {
         panels + product + decomposition + SMALL_BUFFERS
     }
 
-    fn new(widest: usize, chunk: usize) -> Result<Self> {
+    fn new(max_features: usize, chunk_len: usize) -> Result<Self> {
         let panels = Panels {
-            left: Panel::new(widest, chunk)?,
-            right: Panel::new(widest, chunk)?,
+            left: Panel::new(max_features, chunk_len)?,
+            right: Panel::new(max_features, chunk_len)?,
         };
         Ok(Self {
-            widest,
+            max_features,
             panels,
-            product: Buffer::new(widest * widest)?,
+            product: Buffer::new(max_features * max_features)?,
             nuclear: None,
         })
     }
@@ -95,15 +98,17 @@ impl<T: Real> NormScratch<T> {
         self.panels.multiply(cpu, x, y, product, threads)?;
 
         let CrossNorm::Nuclear(exact_norm) = norm else {
-            return Ok(dot(product, product));
+            let frobenius_squared = dot(product, product);
+            return Ok(frobenius_squared);
         };
         // `NuclearScratch` works from the eigenvalues of the product's Gram matrix.
         // Those eigenvalues give each singular value only to 1e-8 of the largest, which is too coarse for f64.
         if cpu.precision != Precision::F64 {
-            // This scratch is put back for the next pair. If the exact norm is needed, it is freed to make room.
+            // `nuclear` is taken out of `self`, and put back only if it finds the norm. Otherwise it is dropped, which
+            // makes room for `exact_norm`.
             let mut nuclear = match self.nuclear.take() {
                 Some(nuclear) => nuclear,
-                None => NuclearScratch::new(cpu, self.widest)?,
+                None => NuclearScratch::new(cpu, self.max_features)?,
             };
             if let Some(from_eigenvalues) = nuclear.norm(cpu, product, cols, threads)? {
                 self.nuclear = Some(nuclear);
@@ -121,7 +126,7 @@ struct Panels<T> {
 }
 
 impl<T: Real> Panels<T> {
-    /// Leaves XᵀY in a `matrix` of zeros. Of XᵀX, it computes one triangle and mirrors it.
+    /// Writes XᵀY to `matrix`, which must start as zeros. Of XᵀX, it computes one triangle and mirrors it.
     fn multiply(
         &mut self,
         cpu: &Cpu,

@@ -1,4 +1,7 @@
 //! One pass of a radix select, which finds a median digit by digit without a sort.
+//!
+//! The digits are those of a value's *key*: the bits of its magnitude, read as an integer. Each has [`DIGIT_BITS`]
+//! bits.
 
 use repsim_core::backend::DIGIT_BITS;
 
@@ -6,7 +9,8 @@ use crate::Cpu;
 use crate::bitmask::{MASK_LANES, bitmask, set_bits};
 use crate::real::Real;
 
-/// Adds to the histogram `counts` the digit at bit `shift` of each value whose higher bits equal `leading_bits`.
+/// Counts in the histogram `counts` each value's digit whose lowest bit is bit `shift`. A value counts only if its bits
+/// above that digit equal `leading_bits`.
 pub fn count_digits<T: Real>(cpu: &Cpu, values: &[T], leading_bits: u64, shift: u32, counts: &mut [u64]) {
     let digit = |value: T| (value.key() >> shift) as usize % (1 << DIGIT_BITS);
 

@@ -1,5 +1,7 @@
-//! Turns part of one row of products into a tile's entries. [`Epilogue`] and [`Curve`] give the formulas, in which g is
-//! a product, s a squared distance and t a Gaussian's exponent.
+//! The step after a GEMM: turns the dot products of one sample with some others into a tile's entries.
+//!
+//! [`Epilogue`] and [`Curve`] give the formulas, in which g is a dot product, s a squared distance and t a Gaussian's
+//! exponent. A `gain` is a constant factor.
 
 use repsim_core::backend::{Curve, Epilogue, GaussianForm, exponential_distance};
 
@@ -56,12 +58,13 @@ pub fn apply<T: Real>(epilogue: Epilogue, part: RowPart<T>, products: &mut [T], 
             }
         }
         Epilogue::Distance { close, curve } => {
-            // A sort key for cosine distances needs both the product and the squared distance that replaces it.
+            // `Curve::Key` needs both g and s. The next step overwrites g with s, so g is saved in `out`.
             if let Curve::Key = curve {
                 out.copy_from_slice(products);
             }
             products_to_squared_distances(T::from_f64(close), part, products);
-            apply_curve(curve, part, products, out);
+            let squared_distances = products;
+            apply_curve(curve, part, squared_distances, out);
         }
     }
 }
@@ -81,8 +84,9 @@ fn apply_curve<T: Real>(curve: Curve, part: RowPart<T>, squared_distances: &mut 
             }
         }
         Curve::Key => {
-            for (g, &s) in out.iter_mut().zip(&*squared_distances) {
-                *g = g.cosine_key(s);
+            for (out, &s) in out.iter_mut().zip(&*squared_distances) {
+                let g = *out;
+                *out = g.cosine_key(s);
             }
         }
         Curve::Gaussian { rates, form } => {
@@ -90,7 +94,8 @@ fn apply_curve<T: Real>(curve: Curve, part: RowPart<T>, squared_distances: &mut 
             for (s, rate) in squared_distances.iter_mut().zip(rates) {
                 *s = T::from_f64(s.to_f64() * rate);
             }
-            apply_gaussian(form, squared_distances, out);
+            let exponents = squared_distances;
+            apply_gaussian(form, exponents, out);
         }
         Curve::Exponential { left, right, gain } => {
             let a = left[part.left_sample()];
@@ -102,6 +107,7 @@ fn apply_curve<T: Real>(curve: Curve, part: RowPart<T>, squared_distances: &mut 
     }
 }
 
+/// Writes `form` of each exponent t to `out`. [`Real::decay`] gives exp(−t) and 1 − exp(−t).
 #[inline(always)]
 fn apply_gaussian<T: Real>(form: GaussianForm, exponents: &[T], out: &mut [T]) {
     let two = T::from_f64(2.0);
@@ -124,35 +130,35 @@ fn apply_gaussian<T: Real>(form: GaussianForm, exponents: &[T], out: &mut [T]) {
     }
 }
 
-/// Replaces products by squared distances. A distance below `close` times its two squared norms has been spoiled by
-/// cancellation, and is recomputed from the differences of the rows.
+/// Replaces each product x·w by the squared distance (‖x‖² + ‖w‖²) − 2x·w. A pair is *close* if that is below
+/// `close_ratio`·(‖x‖² + ‖w‖²). Cancellation has then spoiled it, so it is recomputed from the differences of the rows.
 #[inline(always)]
-fn products_to_squared_distances<T: Real>(close: T, part: RowPart<T>, values: &mut [T]) {
+fn products_to_squared_distances<T: Real>(close_ratio: T, part: RowPart<T>, values: &mut [T]) {
     let RowPart {
         left,
         right,
         i,
         first_j,
     } = part;
-    let left_norm = left.squared_norms[i];
-    let right_norms = &right.squared_norms[first_j..][..values.len()];
+    let left_squared_norm = left.squared_norms[i];
+    let right_squared_norms = &right.squared_norms[first_j..][..values.len()];
 
     let mut any_close = false;
-    for (value, &right_norm) in values.iter_mut().zip(right_norms) {
-        *value = (left_norm + right_norm) - (*value + *value);
-        any_close |= *value < close * (left_norm + right_norm);
+    for (value, &right_squared_norm) in values.iter_mut().zip(right_squared_norms) {
+        *value = (left_squared_norm + right_squared_norm) - (*value + *value);
+        any_close |= *value < close_ratio * (left_squared_norm + right_squared_norm);
     }
     if !any_close {
         return;
     }
 
-    // The exact distances come a strip at a time, and are kept for the next close pair.
+    // `exact` caches the distances to all rows of one strip of the right panel, for that strip's other close pairs.
     let mut exact = [T::ZERO; STRIP];
-    let mut strip_of_exact = None;
-    for ((value, &right_norm), j) in values.iter_mut().zip(right_norms).zip(first_j..) {
-        if *value < close * (left_norm + right_norm) {
-            if strip_of_exact != Some(j / STRIP) {
-                strip_of_exact = Some(j / STRIP);
+    let mut cached_strip = None;
+    for ((value, &right_squared_norm), j) in values.iter_mut().zip(right_squared_norms).zip(first_j..) {
+        if *value < close_ratio * (left_squared_norm + right_squared_norm) {
+            if cached_strip != Some(j / STRIP) {
+                cached_strip = Some(j / STRIP);
                 exact = exact_squared_distances(left.panel.strip_of(i), i % STRIP, right.panel.strip_of(j));
             }
             *value = exact[j % STRIP];
@@ -161,7 +167,7 @@ fn products_to_squared_distances<T: Real>(close: T, part: RowPart<T>, values: &m
 }
 
 /// The squared distance Σₖ(xₖ − wₖ)² from the row x at `left_lane` of the `left` strip to every row w of the `right`
-/// strip. A whole strip costs what one row does.
+/// strip. The rows w lie in the lanes of a vector, so all of them cost what one does.
 #[inline(always)]
 fn exact_squared_distances<T: Real>(
     left: &[[T; STRIP]],

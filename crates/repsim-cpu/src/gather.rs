@@ -1,4 +1,6 @@
 //! Copies a tile of a matrix whose samples have been shuffled, from the full triangle of that matrix.
+//!
+//! The *full triangle* is a stack with one row per layer, which holds the entries of all that layer's pairs of samples.
 
 use std::ops::Range;
 
@@ -9,7 +11,7 @@ use crate::real::Real;
 use crate::shuffled_offsets::ShuffledOffsets;
 use crate::{Cpu, Stack, parallel};
 
-/// This many stack rows share the work of finding the offsets of their pairs.
+/// A task finds the shuffled offsets once, and uses them for this many stack rows.
 const ROWS_PER_TASK: usize = 2;
 
 /// A row of the triangle's stack, and where its shuffled tile goes.
@@ -18,11 +20,12 @@ struct RowCopy<'a, T> {
     out: &'a mut [T],
 }
 
-/// Fills the rows of `out` from `first_out_row` on: one for each permutation and, within that, for each of `rows`.
+/// Fills the rows of `out` from `first_out_row` on: each of `source_rows` under the first permutation, then
+/// each under the second, and so on.
 pub fn gather<T: Real>(
     cpu: &Cpu,
     triangle: &FullTriangle<Stack>,
-    rows: Range<usize>,
+    source_rows: Range<usize>,
     permutations: &[&[usize]],
     tile: &Tile,
     out: &mut Stack,
@@ -30,17 +33,17 @@ pub fn gather<T: Real>(
 ) -> Result<()> {
     let out_rows = out.rows_mut::<T>().skip(first_out_row);
     let mut copies: Vec<RowCopy<T>> = out_rows
-        .zip(rows.clone().cycle())
+        .zip(source_rows.clone().cycle())
         .map(|(out, source_row)| RowCopy { source_row, out })
         .collect();
 
-    let by_permutation = permutations.iter().zip(copies.chunks_mut(rows.len()));
+    let by_permutation = permutations.iter().zip(copies.chunks_mut(source_rows.len()));
     let tasks = by_permutation.flat_map(|(permutation, copies)| {
         copies
             .chunks_mut(ROWS_PER_TASK)
             .map(move |copies| (permutation, copies))
     });
-    let task_count = permutations.len() * rows.len().div_ceil(ROWS_PER_TASK);
+    let task_count = permutations.len() * source_rows.len().div_ceil(ROWS_PER_TASK);
 
     parallel::for_each(
         tasks,

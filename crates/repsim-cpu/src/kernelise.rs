@@ -6,8 +6,9 @@ use repsim_core::{Result, Tile};
 use crate::real::{Real, add_to, round_to_half, sum};
 use crate::{Cpu, Stack, parallel};
 
-/// Applies `kernels[k]` to the tile in row k of the stack. Gives the margins of one tile after another: the sum of each
-/// of its rows, and then of each of its columns.
+/// Applies `kernels[k]` to the tile that lies in row k of the stack, from column `start`.
+///
+/// Returns each kernel's *margins* in turn: the sum of each of the tile's rows, and then of each of its columns.
 pub fn kernelise<T: Real>(
     cpu: &Cpu,
     kernels: &[Kernel],
@@ -15,14 +16,13 @@ pub fn kernelise<T: Real>(
     stack: &mut Stack,
     start: usize,
 ) -> Result<Vec<f64>> {
-    let rows = kernels.iter().zip(stack.rows_mut::<T>());
     let margins = parallel::map(
-        rows,
+        kernels.iter().zip(stack.rows_mut::<T>()),
         cpu.concurrency_without_scratch(kernels.len()),
-        |(kernel, row)| {
+        |(kernel, stack_row)| {
             Ok(cpu.isa.run(
                 #[inline(always)]
-                || kernelise_tile(cpu, kernel, tile, &mut row[start..]),
+                || kernelise_tile(cpu, kernel, tile, &mut stack_row[start..]),
             ))
         },
     )?;

@@ -1,6 +1,15 @@
 //! The tuned CPU back end, and the textbook [`reference`] that every back end is checked against.
 //! Start at `operations.rs`, which hands each operation of the `Backend` contract to its module.
 //!
+//! | Word | Meaning |
+//! |---|---|
+//! | Wide type | The type `T` that products are summed in: f32, or f64 at f64 |
+//! | Tile | A block of pairs of samples (i, j). An *upper* tile lies on the diagonal, and keeps only j > i. |
+//! | Stack | A matrix with a row for each layer, which holds that layer's tiles, flattened |
+//! | Slot | The index of a pair of layers in a flat list of sums |
+//! | Panel | A matrix that is packed for the GEMM kernel, in *strips* of 16 rows |
+//! | Depth | A panel's number of columns, which is the number of terms in each of its products |
+//!
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
 
 mod accumulate;
@@ -46,16 +55,16 @@ use stack::Stack;
 pub struct Cpu {
     precision: Precision,
     /// The budget for working memory, in bytes.
-    scratch: u64,
+    scratch_bytes: u64,
     isa: Isa,
 }
 
 impl Cpu {
-    /// A back end that keeps its working memory within `scratch` bytes, by using fewer threads if need be.
-    pub fn new(precision: Precision, scratch: u64) -> Self {
+    /// A back end that keeps its working memory within `scratch_bytes` bytes, by using fewer threads if need be.
+    pub fn new(precision: Precision, scratch_bytes: u64) -> Self {
         Self {
             precision,
-            scratch,
+            scratch_bytes,
             isa: Isa::best(),
         }
     }
@@ -67,7 +76,7 @@ impl Cpu {
 
     /// How many of `tasks` may run at once, given the pool's threads and the memory budget. It is at least 1.
     fn concurrency(&self, tasks: usize, bytes_per_task: usize) -> usize {
-        let within_budget = (self.scratch / bytes_per_task.max(1) as u64) as usize;
+        let within_budget = (self.scratch_bytes / bytes_per_task.max(1) as u64) as usize;
         tasks.min(rayon::current_num_threads()).min(within_budget).max(1)
     }
 
@@ -82,8 +91,7 @@ impl Cpu {
         self.concurrency(rayon::current_num_threads(), bytes_per_thread)
     }
 
-    /// Whether operands must be rounded to f16. They are then held as f32 that have been rounded, which gives the same
-    /// products.
+    /// Whether operands must be rounded to f16. The CPU still stores them as f32, which holds every f16 exactly.
     fn rounds_to_half(&self) -> bool {
         self.precision == Precision::F16
     }

@@ -1,4 +1,7 @@
 //! The products of packed rows with each other, added to the slots of their pairs.
+//!
+//! A row holds one layer's values, and a *slot* is the index of a pair of layers in a flat list of sums. The matrix of
+//! all products is cut into *bands* of [`BLOCK_ROWS`] rows, and a band into *blocks* of [`BLOCK_COLS`] columns.
 
 use std::ops::Range;
 
@@ -11,10 +14,10 @@ use crate::real::{Real, add_to};
 use crate::simd::{Isa, Keep, Product, STRIP, Strips};
 use crate::{Cpu, parallel};
 
-/// Terms summed in the wide type before they are added in f64.
+/// This many terms are summed in `T`, and the sums of those chunks are added in f64.
 pub const CHUNK: usize = 1024;
 
-/// Multiplies the pairs of rows that some slots name. Its threads take bands of [`BLOCK_ROWS`] rows in turn.
+/// Multiplies the pairs of rows that some slots name. Its threads take the bands in turn.
 pub struct Multiplier<T> {
     isa: Isa,
     slots: Slots,
@@ -23,7 +26,7 @@ pub struct Multiplier<T> {
 }
 
 impl<T: Real> Multiplier<T> {
-    /// The memory that is set aside for each thread: a band's rows over one chunk, which is more than its block takes.
+    /// The memory that is budgeted for each thread. It is a generous bound: a thread allocates only one block.
     pub fn bytes_per_thread() -> usize {
         Panel::<T>::bytes(BLOCK_ROWS, CHUNK)
     }
@@ -32,7 +35,9 @@ impl<T: Real> Multiplier<T> {
     pub fn new(cpu: &Cpu, slots: Slots, concurrency: usize) -> Result<Self> {
         let bands = slots.layers().div_ceil(BLOCK_ROWS);
         let useful_threads = parallel::threads_per_task(concurrency).min(bands);
-        let threads = cpu.concurrency(useful_threads, concurrency * Self::bytes_per_thread());
+        // Each of the `concurrency` tasks has as many threads as this one.
+        let bytes_per_thread_in_all_tasks = concurrency * Self::bytes_per_thread();
+        let threads = cpu.concurrency(useful_threads, bytes_per_thread_in_all_tasks);
         Ok(Self {
             isa: cpu.isa,
             slots,
@@ -51,7 +56,8 @@ impl<T: Real> Multiplier<T> {
         };
         match self.slots {
             Slots::Against { rows, .. } => self.add_against(factors(first, second), rows, sums),
-            // The slots of a triangle are sorted by b and then by a, so b gives the rows of the product.
+            // `Slots::Triangle`, since a back end is never given `Slots::Square`. Its slots are sorted by b and then by
+            // a ≤ b, which is the lower triangle of second · firstᵀ, row by row.
             _ => self.add_triangle(factors(second, first), sums),
         }
     }
@@ -69,8 +75,8 @@ impl<T: Real> Multiplier<T> {
         self.for_each_band(bands, |band, block| band.add(factors, block))
     }
 
-    /// Adds to `sums` in the order of [`Slots::Against`]: each row with itself, and then each row before `split` with
-    /// each row from `split` on.
+    /// Adds to `sums` in the order of [`Slots::Against`]. First comes the *diagonal*: each row with itself. Then comes
+    /// the *rectangle*: each of the first `split` rows with each of the rows after them.
     fn add_against(&mut self, factors: Factors<T>, split: usize, sums: &mut [f64]) -> Result<()> {
         let size = factors.left.rows;
         let width = size - split;
@@ -80,8 +86,8 @@ impl<T: Real> Multiplier<T> {
             .enumerate()
             .filter_map(|(index, diagonal)| {
                 let top = index * BLOCK_ROWS;
-                let height = split.saturating_sub(top).min(BLOCK_ROWS);
-                let rectangle = rectangle.split_off_mut(..height * width)?;
+                let rows_before_split = split.saturating_sub(top).min(BLOCK_ROWS);
+                let rectangle = rectangle.split_off_mut(..rows_before_split * width)?;
                 Some(AgainstBand {
                     top,
                     diagonal,
@@ -155,6 +161,8 @@ impl TriangleBand<'_> {
         for first_col in (0..rows.end).step_by(BLOCK_COLS) {
             let cols = first_col..rows.end.min(first_col + BLOCK_COLS);
             let stride = cols.len().next_multiple_of(STRIP);
+            // `Keep::Lower` counts from the block's corner. It cannot describe a diagonal that enters the block
+            // below that corner, so such a block is computed whole.
             let keep = if rows.start >= first_col {
                 Keep::Lower(rows.start - first_col)
             } else {
@@ -168,7 +176,10 @@ impl TriangleBand<'_> {
                     for (i, products) in rows.clone().zip(block.chunks_exact(stride)) {
                         let row_start = pair_index(0, i) - pair_index(0, rows.start);
                         let row = &mut sums[row_start..][..=i];
-                        add_to(&mut row[first_col.min(i + 1)..], &products[..cols.len()]);
+                        // `row` ends at the diagonal, and `add_to` stops there. The slice is empty if the block
+                        // starts beyond the diagonal.
+                        let sums_from_block_start = &mut row[first_col.min(i + 1)..];
+                        add_to(sums_from_block_start, &products[..cols.len()]);
                     }
                 },
             );
@@ -188,16 +199,16 @@ struct AgainstBand<'a> {
 }
 
 impl AgainstBand<'_> {
-    /// The kernel multiplies a whole strip with itself, though only the diagonal is needed. So a row's product with
-    /// itself has the same bits as its product with a copy of itself.
+    /// Adds each row's product with itself. The kernel multiplies a whole strip of rows, though a dot product would do,
+    /// so that this product has the same bits as that of two equal rows in the rectangle.
     fn add_diagonal<T: Real>(&mut self, factors: Factors<T>, block: &mut [T]) {
         for (strip, sums) in self.diagonal.chunks_mut(STRIP).enumerate() {
             let first_row = self.top + strip * STRIP;
             let rows = first_row..first_row + sums.len();
             factors.multiply(rows.clone(), rows, Keep::All, block, BLOCK_COLS);
 
-            let products = block.iter().step_by(BLOCK_COLS + 1);
-            for (sum, product) in sums.iter_mut().zip(products) {
+            let block_diagonal = block.iter().step_by(BLOCK_COLS + 1);
+            for (sum, product) in sums.iter_mut().zip(block_diagonal) {
                 *sum += product.to_f64();
             }
         }
@@ -211,9 +222,9 @@ impl AgainstBand<'_> {
         let width = size - split;
         let rows = self.top..self.top + self.rectangle.len() / width;
 
-        // A block must start a strip, so the first one may begin before the split.
-        let strip_of_split = split / STRIP * STRIP;
-        for first_col in (strip_of_split..size).step_by(BLOCK_COLS) {
+        // A block's first column must be a multiple of `STRIP`, so the first block may have columns before `split`.
+        let aligned_split = split / STRIP * STRIP;
+        for first_col in (aligned_split..size).step_by(BLOCK_COLS) {
             let wanted = first_col.max(split)..size.min(first_col + BLOCK_COLS);
             factors.multiply(rows.clone(), first_col..wanted.end, Keep::All, block, BLOCK_COLS);
 

@@ -11,19 +11,19 @@ use crate::partial_sort::kth_least_of_columns;
 use crate::real::{Real, lesser};
 use crate::{Cpu, Stack, parallel};
 
-/// A sample's distances are dealt into this many groups by their position. The kth least of the groups' minima is
-/// a cutoff, since k groups each have a distance that is no greater.
+/// A sample's distances are dealt in turn into this many groups. The kth least of the groups' minima is a cutoff, since
+/// k groups each have a distance that is no greater.
 const GROUPS: usize = 32;
 
-/// Updates the heaps with the tile in each row of the stack. `heaps` is stack rows × samples × `k`.
+/// Updates each layer's heaps with its tile, which lies in its row of the stack. `heaps` is layers × samples × `k`.
 pub fn nearest<T: Real>(cpu: &Cpu, stacked: &Stacked<Stack>, k: usize, heaps: &mut [Near]) -> Result<()> {
-    let stack_rows = stacked.stack.rows();
+    let layers = stacked.stack.rows();
     let tile = stacked.tile;
-    let concurrency = cpu.concurrency(stack_rows, Cutoffs::<T>::bytes(tile));
-    let heaps_by_row = heaps.chunks_exact_mut(heaps.len() / stack_rows);
+    let concurrency = cpu.concurrency(layers, Cutoffs::<T>::bytes(tile));
+    let heaps_by_layer = heaps.chunks_exact_mut(heaps.len() / layers);
 
-    parallel::for_each(heaps_by_row.enumerate(), concurrency, |(row, entries)| {
-        let distances = &stacked.stack.row::<T>(row)[stacked.columns()];
+    parallel::for_each(heaps_by_layer.enumerate(), concurrency, |(layer, entries)| {
+        let distances = &stacked.stack.row::<T>(layer)[stacked.columns()];
         cpu.isa.run(
             #[inline(always)]
             || offer_tile(distances, tile, Heaps { entries, k }),
@@ -39,7 +39,8 @@ struct Heaps<'a> {
 }
 
 impl Heaps<'_> {
-    /// Lowers a sample's `cutoff` to the distance of the farthest entry in its heap.
+    /// Lowers a sample's `cutoff` to the distance of the farthest entry in its heap, which is infinite until the heap
+    /// is full.
     #[inline(always)]
     fn tighten_cutoff<T: Real>(&self, sample: usize, cutoff: &mut T) {
         let farthest = self.entries[sample * self.k].distance;
@@ -71,12 +72,13 @@ fn offer_tile<T: Real>(distances: &[T], tile: &Tile, mut heaps: Heaps) {
     }
 
     for (row, mut row_cutoff) in cutoffs.rows.into_iter().enumerate() {
-        // i and j are the samples of a pair.
+        // `row` counts from the tile's corner, while i and j are the numbers of samples. A pair is offered to the
+        // heaps of both its samples.
         let i = tile.rows.start + row;
         let first_col = tile.first_col(row);
         let distances = &distances[tile.row_start(row)..tile.row_start(row + 1)];
-        let (distance_chunks, last_distances) = distances.as_chunks::<MASK_LANES>();
-        let (cutoff_chunks, last_cutoffs) = cutoffs.cols[first_col..].as_chunks_mut::<MASK_LANES>();
+        let (distance_chunks, rest_distances) = distances.as_chunks::<MASK_LANES>();
+        let (cutoff_chunks, rest_cutoffs) = cutoffs.cols[first_col..].as_chunks_mut::<MASK_LANES>();
 
         let mut first_j = tile.cols.start + first_col;
         for (distances, col_cutoffs) in distance_chunks.iter().zip(cutoff_chunks) {
@@ -92,7 +94,7 @@ fn offer_tile<T: Real>(distances: &[T], tile: &Tile, mut heaps: Heaps) {
             first_j += MASK_LANES;
         }
 
-        for ((&distance, col_cutoff), j) in last_distances.iter().zip(last_cutoffs).zip(first_j..) {
+        for ((&distance, col_cutoff), j) in rest_distances.iter().zip(rest_cutoffs).zip(first_j..) {
             heaps.offer(i, j, distance, &mut row_cutoff);
             heaps.offer(j, i, distance, col_cutoff);
         }
@@ -117,11 +119,13 @@ impl<T: Real> Cutoffs<T> {
         let height = tile.rows.len();
         let width = tile.cols.len();
 
+        // A row's distances are grouped by their column, and a column's by their row.
         // `minima_by_row` is rows × groups, and `col_minima` is groups × columns.
         let mut minima_by_row = vec![[T::INFINITY; GROUPS]; height];
         let mut col_minima = vec![T::INFINITY; GROUPS * width];
         for (row, minima) in minima_by_row.iter_mut().enumerate() {
             let distances = &distances[tile.row_start(row)..tile.row_start(row + 1)];
+            // The distances after the last whole chunk are ignored, which can only make a cutoff looser.
             let (chunks, _) = distances.as_chunks::<GROUPS>();
             for chunk in chunks {
                 update_minima(minima, chunk);
@@ -143,7 +147,8 @@ impl<T: Real> Cutoffs<T> {
             };
         }
 
-        // In a tile on the diagonal, a sample's distances lie in both its row and its column.
+        // In a tile on the diagonal, row r and column r are the same sample, and each holds some of its distances.
+        // So their minima are merged, and they share one cutoff.
         for (of_cols, of_rows) in col_minima.chunks_mut(width).zip(row_minima.chunks(height)) {
             update_minima(of_cols, of_rows);
         }

@@ -1,5 +1,5 @@
-//! The nuclear norm Σ√λ of a matrix M, from the eigenvalues λ of MMᵀ in f64. Each √λ is accurate to 1e-8 of the
-//! largest.
+//! The nuclear norm Σ√λ of a matrix M, from the eigenvalues λ of MMᵀ in f64. The error of each singular
+//! value √λ is about 1e-8 times the largest one.
 
 use repsim_core::Result;
 
@@ -10,7 +10,8 @@ use crate::panel::Panel;
 use crate::product::add_product;
 use crate::simd::{Keep, STRIP};
 
-/// The share of a norm that may hide in singular values too small to resolve.
+/// Singular values that are lost in rounding error are left out of the sum. Together they may be at most this share
+/// of it.
 const MAX_UNRESOLVED_SHARE: f64 = 4e-6;
 
 /// Buffers that one matrix after another can use.
@@ -23,12 +24,12 @@ pub struct NuclearScratch {
 }
 
 impl NuclearScratch {
-    /// Scratch for matrices with no side longer than `widest`.
-    pub fn new(cpu: &Cpu, widest: usize) -> Result<Self> {
+    /// Scratch for matrices with no side longer than `max_side`.
+    pub fn new(cpu: &Cpu, max_side: usize) -> Result<Self> {
         Ok(Self {
-            panel: Panel::new(widest, widest)?,
-            gram: Buffer::new(widest * widest)?,
-            reduction: Reduction::for_eigenvalues(cpu.isa, widest)?,
+            panel: Panel::new(max_side, max_side)?,
+            gram: Buffer::new(max_side * max_side)?,
+            reduction: Reduction::for_eigenvalues(cpu.isa, max_side)?,
         })
     }
 
@@ -60,6 +61,7 @@ impl NuclearScratch {
         Ok(sum_of_resolved_roots(&eigenvalues))
     }
 
+    /// Packs the transpose of a row-major `matrix`, so that each strip of the panel holds [`STRIP`] of its columns.
     fn pack_transposed(&mut self, matrix: &[f64], rows: usize, cols: usize) {
         let strips = self.panel.reshape(cols, rows).chunks_exact_mut(STRIP * rows);
         for (index, strip) in strips.enumerate() {

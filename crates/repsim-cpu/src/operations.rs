@@ -1,5 +1,5 @@
 //! Implements the `Backend` contract for [`Cpu`]. Most methods only recover the CPU's type of stack, choose f32 or f64,
-//! and call the module that does the work.
+//! and call the module that does the work. The traits in [`repsim_core::backend`] describe every method and argument.
 
 use std::ops::Range;
 
@@ -39,6 +39,7 @@ impl StackOps for Cpu {
         self.precision
     }
 
+    /// The CPU's stacks lie in host memory, so no device memory limits them.
     fn capacity(&self) -> Option<u64> {
         None
     }
@@ -159,6 +160,7 @@ impl SumOps for Cpu {
         with_totals: bool,
     ) -> Result<Pending> {
         let stack = stack.downcast()?;
+        // The CPU takes the sums at once, so `collect` has only to unbox them.
         let sums = with_wide_type!(self, accumulate::accumulate(stack, columns, slots, with_totals))?;
         Ok(Box::new(sums))
     }

@@ -1,4 +1,7 @@
 //! Packs operands into the strips that the GEMM kernel multiplies.
+//!
+//! A *strip* is [`STRIP`] rows, stored column by column, and a row's *lane* is its index in its strip. An *operand* is
+//! a layer with the recipe that normalises, shifts and scales it.
 
 use std::ops::Range;
 
@@ -26,7 +29,8 @@ impl<T: Real> Panel<T> {
 
     /// The bytes that each thread of [`Panel::load`] takes beside the panel.
     pub fn loading_bytes(features: usize) -> usize {
-        // One strip is staged. A second allows for its padding and for a decoded row.
+        // `read_strips` collects one strip of rows before it is packed. The room of a second strip allows for the
+        // padding of those rows, and for one row decoded to f64.
         let staging = Self::bytes(2 * STRIP, features);
         staging + READ_BYTES
     }
@@ -64,12 +68,17 @@ impl<T: Real> Panel<T> {
         columns
     }
 
-    /// Gives the panel a new shape without moving any value, and returns its packed values, with their padding. Given
-    /// the shape that the panel already has, it only lends out those values.
+    /// Gives the panel a new shape without moving any value, and returns its packed values, with their padding.
     pub fn reshape(&mut self, rows: usize, depth: usize) -> &mut [T] {
         self.rows = rows;
         self.depth = depth;
         &mut self.values[..rows.next_multiple_of(STRIP) * depth]
+    }
+
+    /// Its packed values, with their padding.
+    #[inline(always)]
+    pub fn values_mut(&mut self) -> &mut [T] {
+        self.reshape(self.rows, self.depth)
     }
 
     /// Packs rows that are already in memory. Copies of the last row pad the last strip.
@@ -86,19 +95,19 @@ impl<T: Real> Panel<T> {
     pub fn load(&mut self, cpu: &Cpu, operand: Operand, samples: Range<usize>, threads: usize) -> Result<()> {
         let depth = operand.layer.features();
         let rows_per_thread = samples.len().div_ceil(threads).next_multiple_of(STRIP);
-        let parts = self
+        let values_by_thread = self
             .reshape(samples.len(), depth)
             .chunks_mut(rows_per_thread * depth);
         let starts = samples.clone().step_by(rows_per_thread);
 
-        parallel::for_each(parts.zip(starts), threads, |(part, start)| {
+        parallel::for_each(values_by_thread.zip(starts), threads, |(values, start)| {
             read_strips(
                 cpu,
                 operand,
                 start..samples.end.min(start + rows_per_thread),
                 #[inline(always)]
                 |staged: StagedStrip<T>| {
-                    let strip = &mut part[staged.first * depth..][..STRIP * depth];
+                    let strip = &mut values[staged.first * depth..][..STRIP * depth];
                     T::interleave(cpu.isa, staged.rows, strip);
                 },
             )
@@ -118,8 +127,8 @@ impl<T: Real> Panel<T> {
             #[inline(always)]
             |staged: StagedStrip<T>| {
                 // A column of a strip is 16 consecutive features of one sample.
-                for (strip, columns) in columns.chunks_exact_mut(depth).enumerate() {
-                    for (column, sample) in columns[staged.first..][..staged.count]
+                for (strip, strip_columns) in columns.chunks_exact_mut(depth).enumerate() {
+                    for (column, sample) in strip_columns[staged.first..][..staged.count]
                         .iter_mut()
                         .zip(staged.rows)
                     {
@@ -136,7 +145,7 @@ impl<T: Real> Panel<T> {
         cpu.isa.run(
             #[inline(always)]
             || {
-                let mut norms = Vec::with_capacity(self.rows + STRIP);
+                let mut squared_norms = Vec::with_capacity(self.rows + STRIP);
                 for first_row in (0..self.rows).step_by(STRIP) {
                     let mut sums = [0.0; STRIP];
                     for column in self.strip_of(first_row) {
@@ -144,10 +153,10 @@ impl<T: Real> Panel<T> {
                             sums[lane] += column[lane].to_f64() * column[lane].to_f64();
                         }
                     }
-                    norms.extend(sums.map(T::from_f64));
+                    squared_norms.extend(sums.map(T::from_f64));
                 }
-                norms.truncate(self.rows);
-                norms
+                squared_norms.truncate(self.rows);
+                squared_norms
             },
         )
     }
@@ -171,7 +180,7 @@ fn read_strips<T: Real>(
     take_strip: impl FnMut(StagedStrip<T>),
 ) -> Result<()> {
     let Operand { layer, recipe } = operand;
-    // The extra 16 values keep the rows out of each other's cache sets.
+    // The extra `STRIP` values keep the rows out of each other's cache sets.
     let stride = layer.features().next_multiple_of(STRIP) + STRIP;
     let mut stager = Stager {
         recipe,

@@ -30,7 +30,8 @@ pub fn block_bytes<T>() -> usize {
     BLOCK_ROWS * BLOCK_COLS * size_of::<T>()
 }
 
-/// Adds left · rightᵀ to the row-major `matrix`. Entries that `keep` leaves out become unspecified.
+/// Adds left · rightᵀ to the row-major `matrix`. With [`Keep::Lower`], the entries beyond that triangle may be skipped
+/// or get arbitrary values.
 pub fn add_product<T: Real>(
     cpu: &Cpu,
     left: &Panel<T>,
@@ -66,6 +67,8 @@ fn add_band<T: Real>(
 
     for first_col in (0..end_col).step_by(BLOCK_COLS) {
         let cols = first_col..end_col.min(first_col + BLOCK_COLS);
+        // A margin counts from the corner of the product that is asked for, so the block needs its own. Where that
+        // would be negative, the block is computed whole.
         let keep_in_block = match keep {
             Keep::Lower(margin) if top + margin >= first_col => Keep::Lower(top + margin - first_col),
             _ => Keep::All,

@@ -2,10 +2,13 @@
 //!
 //! A radix pass scatters the values by their leading digits into *buckets* that fit the cache. A second pass scatters
 //! each bucket into *cells* of about one value. Vector comparisons with its neighbours then rank a value within its
-//! cell. A scatter overwrites each value with the index that it was copied to, stored as a [key](Real::key), so that
-//! the ranks can be fetched back into the original order.
+//! cell.
 //!
-//! The values must not be negative, since they are ordered by the bits of their magnitudes.
+//! The digits are those of a value's [*key*](Real::key): the bits of its magnitude, read as an integer. So the values
+//! must not be negative.
+//!
+//! A scatter overwrites each value with the position that it was copied to, so that its rank can later be fetched from
+//! there. The position is stored as the float's bits: `from_key` writes it, and `key` reads it back.
 
 use std::ops::Range;
 
@@ -25,8 +28,11 @@ const REACH: usize = 7;
 /// How many values ahead of a bucket's cursor a cache line is asked for.
 const PREFETCH_DISTANCE: usize = 16;
 
-/// Replaces the first `len` values of each row by their centred ranks among `total` values. `below` counts the
-/// values outside the row that are less than all of the row's. A *centred* rank is shifted and scaled into (−1, 1).
+/// Replaces the first `len` values of each row by their *centred* ranks, which are shifted and scaled into (−1, 1).
+/// Returns each row's least and greatest value, and its number of zeros.
+///
+/// The row may be one part of a list of `total` values. Of the others, `below` are less than all of the row's values,
+/// and the rest are greater.
 pub fn rank<T: Real>(
     cpu: &Cpu,
     stack: &mut Stack,
@@ -51,11 +57,11 @@ struct RowScratch<T> {
 }
 
 impl<T: Real> RowScratch<T> {
-    /// `buckets` is this many times as long as a row.
-    const BUCKET_ROWS: usize = 3;
+    /// `buckets` is this many times as long as a row. Each level of the recursion takes at most one row's length.
+    const BUCKETS_LEN_IN_ROWS: usize = 3;
 
     fn bytes(len: usize) -> usize {
-        let buckets = Self::BUCKET_ROWS * len * size_of::<T>();
+        let buckets = Self::BUCKETS_LEN_IN_ROWS * len * size_of::<T>();
         // The indices of `rank_by_sort` are no wider than the values.
         let sort_order = len * size_of::<T>();
         buckets + sort_order + Ranker::<T>::BYTES
@@ -64,7 +70,7 @@ impl<T: Real> RowScratch<T> {
     fn new(isa: Isa, len: usize, total: u64) -> Result<Self> {
         Ok(Self {
             ranker: Ranker::new(isa, len, total),
-            buckets: Buffer::new(Self::BUCKET_ROWS * len)?,
+            buckets: Buffer::new(Self::BUCKETS_LEN_IN_ROWS * len)?,
         })
     }
 
@@ -145,8 +151,10 @@ impl<T: Real> Ranker<T> {
         }
 
         let (buckets, scratch) = scratch.split_at_mut(len);
-        // Only clusters within clusters recurse so deep that the scratch runs out.
-        if scratch.len() < len {
+        // One bucket may get nearly all the values, and then needs as much scratch again. The scratch runs out only if
+        // that happens level after level, as it does for clusters within clusters.
+        let may_run_out_of_scratch = scratch.len() < len;
+        if may_run_out_of_scratch {
             buckets.copy_from_slice(values);
             rank_by_sort(buckets, values, below, self.total);
             return;
@@ -165,6 +173,7 @@ impl<T: Real> Ranker<T> {
             start = end as usize;
         }
 
+        // `buckets` now holds the ranks, and each of `values` holds its position there.
         for value in values {
             let position = value.key() as usize;
             prefetch_l1(buckets.as_ptr().wrapping_add(position + PREFETCH_DISTANCE));
@@ -191,7 +200,8 @@ impl<T: Real> Ranker<T> {
         }
 
         for value in values {
-            *value = ranks[value.key() as usize];
+            let position = value.key() as usize;
+            *value = ranks[position];
         }
     }
 
@@ -199,11 +209,13 @@ impl<T: Real> Ranker<T> {
     #[inline(always)]
     fn scatter_into_cells(&mut self, values: &mut [T], keys: KeyRange) {
         let len = values.len();
+        // The least power of two above `len`. It is at most 2·`len`, which `cursors` has room for.
         let max_cells = 2 << len.ilog2();
         let shift = digit_shift(keys, max_cells);
         let cell_of = |value: T| ((value.key() - keys.min) >> shift) as usize;
 
-        let cursors = &mut self.cursors[..=cell_of(T::from_key(keys.max))];
+        let last_cell = cell_of(T::from_key(keys.max));
+        let cursors = &mut self.cursors[..=last_cell];
         cursors.fill(0);
         counting::histogram(values, cursors, |value| (cell_of(value), 1));
         cell_counts_to_starts(cursors, &mut self.crowded_cells);
@@ -212,7 +224,8 @@ impl<T: Real> Ranker<T> {
         counting::scatter(values, cell_of, cursors, cells, |value, position| {
             *value = T::from_key(position as u64);
         });
-        cells[len..].fill(T::INFINITY);
+        let upper_sentinels = &mut cells[len..];
+        upper_sentinels.fill(T::INFINITY);
     }
 }
 
@@ -227,11 +240,12 @@ fn digit_shift(keys: KeyRange, bins: usize) -> u32 {
 #[inline(always)]
 fn scatter_into_buckets<T: Real>(values: &mut [T], keys: KeyRange, buckets: &mut [T]) -> [u32; BUCKETS] {
     let shift = digit_shift(keys, BUCKETS);
-    // The remainder changes no digit, but spares the loops their bounds checks.
+    // Every digit is already below `BUCKETS`. The `%` proves that to the compiler, which then drops the bounds checks.
     let bucket_of = |value: T| ((value.key() - keys.min) >> shift) as usize % BUCKETS;
 
     let mut cursors = [0; BUCKETS];
     counting::histogram(values, &mut cursors, |value| (bucket_of(value), 1));
+    // Each bucket's count becomes its start, which the scatter advances to its end.
     let mut start = 0;
     for cursor in &mut cursors {
         let count = std::mem::replace(cursor, start);
@@ -265,6 +279,7 @@ fn cell_counts_to_starts(cursors: &mut [u32], crowded_cells: &mut Vec<Range<usiz
             continue;
         }
 
+        // `group` now holds starts, and each cell ends where the next one starts.
         let mut start = group[0];
         for &end in group[1..].iter().chain([&next_start]) {
             let cell = start as usize..end as usize;
@@ -281,7 +296,8 @@ fn cell_counts_to_starts(cursors: &mut [u32], crowded_cells: &mut Vec<Range<usiz
 /// cell come out wrong, and the caller replaces them.
 #[inline(always)]
 fn rank_among_neighbours<T: Real>(cells: &[T], ranks: &mut [T], below: u64, total: u64) {
-    // With this offset and scale, the loop's last line is `centred_rank` in a form that vectorises.
+    // The loop's last line is `centred_rank` in a form that vectorises. That is (2r + 1 − total)/total, where
+    // r = below + twice_rank/2 is the average rank among all `total` values, from 0.
     let offset = 2.0 * below as f64 + 1.0 - total as f64;
     let scale = 1.0 / total as f64;
 
@@ -289,7 +305,8 @@ fn rank_among_neighbours<T: Real>(cells: &[T], ranks: &mut [T], below: u64, tota
     let windows = cells.array_windows::<{ 2 * REACH + 1 }>();
     for ((rank, window), position) in ranks.iter_mut().zip(windows).zip(positions) {
         let value = window[REACH];
-        // A neighbour on the wrong side moves the rank by 1, and a tie by ½.
+        // A neighbour on the wrong side passes both of its comparisons, and moves the rank by 1. A tie passes one, and
+        // moves it by ½.
         let mut twice_rank = 2 * position;
         for step in 0..REACH {
             let before = window[step];

@@ -7,7 +7,8 @@ use repsim_core::backend::keys;
 
 use crate::simd::{Interleave, Multiply};
 
-/// A wide type. Every method is free of branches and calls at f32, so that loops over it vectorise.
+/// The type that products are summed in. For f32, every method is free of branches and calls, so that loops over it
+/// vectorise.
 pub trait Real:
     Pod
     + Send
@@ -33,7 +34,8 @@ pub trait Real:
     /// The nearest f16, for magnitudes below 65,520.
     fn to_half(self) -> Self;
 
-    /// The bits of the magnitude. Values that are not negative have the same order as their keys.
+    /// The key for a radix sort: the bits of the magnitude, as an integer. Values that are not negative have the same
+    /// order as their keys.
     fn key(self) -> u64;
 
     /// The value whose [`Real::key`] is `key`.
@@ -44,7 +46,8 @@ pub trait Real:
     /// exp(−self) and 1 − exp(−self), for self ≥ 0.
     fn decay(self) -> Decay<Self>;
 
-    /// The value that [orders cosine distances](keys), for a pair with this product and this squared distance.
+    /// A float that [orders cosine distances](keys), for two rows whose dot product is `self`. It has nothing to do
+    /// with [`Real::key`].
     fn cosine_key(self, squared_distance: Self) -> Self;
 }
 
@@ -95,13 +98,13 @@ impl Real for f32 {
         const LEAST_EXPONENT: u32 = (EXPONENT_BIAS - 14) << MANTISSA_BITS;
         // f16 has 10 bits of mantissa.
         const DROPPED_BITS: u32 = MANTISSA_BITS - 10;
-        const ONE_HALF: u32 = 1 << (MANTISSA_BITS - 1);
+        const MANTISSA_OF_1_5: u32 = 1 << (MANTISSA_BITS - 1);
 
-        // The pivot is 1.5 times a power of two, and its last bit is worth f16's last bit at this magnitude. So adding
-        // it makes the adder do the rounding.
+        // `rounder` is 1.5·2^(e + `DROPPED_BITS`), where e is this value's exponent. Floats of its size are spaced as
+        // f16 is near this value. So adding it rounds to f16, and subtracting it again is exact.
         let exponent = (self.to_bits() & EXPONENT_MASK).max(LEAST_EXPONENT);
-        let pivot = f32::from_bits(exponent + (DROPPED_BITS << MANTISSA_BITS) + ONE_HALF);
-        (self + pivot) - pivot
+        let rounder = f32::from_bits(exponent + (DROPPED_BITS << MANTISSA_BITS) + MANTISSA_OF_1_5);
+        (self + rounder) - rounder
     }
 
     #[inline(always)]
@@ -133,7 +136,7 @@ impl Real for f32 {
     /// exp(−t) = 2⁻ⁿ·(1 + expm1(r)), where n is the whole number nearest t / ln 2, and r = n·ln 2 − t is within ±0.35.
     #[inline(always)]
     fn decay(self) -> Decay<Self> {
-        // t is `self`, capped at `MAX_T`. At that cap n is 127, for which `power` comes out as 0.
+        // t is `self`, capped at `MAX_T`. At that cap n is 127, for which `two_to_minus_n` comes out as 0.
         const MAX_T: f32 = 88.0;
         // Adding 1.5·2²³ rounds to a whole number, and leaves that number in the low bits.
         const ROUNDER: f32 = 12_582_912.0;
@@ -151,12 +154,13 @@ impl Real for f32 {
             .iter()
             .fold(1.0 / 5040.0, |sum, factorial| sum * r + 1.0 / factorial);
 
-        let n_bits = n_plus_rounder.to_bits() & 0xff;
-        let power = f32::from_bits(EXPONENT_BIAS.wrapping_sub(n_bits) << MANTISSA_BITS);
-        let tail = power * (r + r * r * series);
+        let n_as_integer = n_plus_rounder.to_bits() & 0xff;
+        let two_to_minus_n = f32::from_bits(EXPONENT_BIAS.wrapping_sub(n_as_integer) << MANTISSA_BITS);
+        let expm1_of_r = r + r * r * series;
+        let tail = two_to_minus_n * expm1_of_r;
         Decay {
-            exp: power + tail,
-            one_minus_exp: (1.0 - power) - tail,
+            exp: two_to_minus_n + tail,
+            one_minus_exp: (1.0 - two_to_minus_n) - tail,
         }
     }
 
@@ -243,7 +247,7 @@ pub fn add_to<T: Real>(sums: &mut [f64], terms: &[T]) {
 }
 
 /// Reduces `term(a[k], b[k])` over all k by `join`. There are 16 running results, so every instruction set can
-/// vectorise the loop, and all of them join the terms in the same order.
+/// vectorise the loop, and all of them join the terms in the same order. To reduce one slice, pass it twice.
 #[inline(always)]
 pub fn fold_lanes<T: Copy>(
     a: &[T],

@@ -6,7 +6,7 @@ use repsim_core::{Dtype, Layer, Result, RowNorm, scale_for};
 
 use crate::real::{Real, fold_lanes, greater};
 
-/// The most that is read at once, unless one row is larger.
+/// The most bytes that are read at once, unless one row is larger.
 pub const READ_BYTES: usize = 128 << 10;
 
 /// What is done with each row. It is a trait because a closure cannot be generic.
@@ -66,8 +66,8 @@ impl RowReader {
     }
 }
 
-/// Finds how to normalise a row, and visits it. Returns false if the row has no direction: its length is 0 where it
-/// should become 1. A row with a NaN or an infinity is visited with a NaN in it.
+/// Finds how to normalise a row, and visits it. Returns false if `norm` asks for length 1, but the length is 0. Such a
+/// row is visited as zeros. Under any `norm`, a row with a NaN or an infinity still has a value that is not finite.
 #[inline(always)]
 fn visit_normalised<S: Real>(sample: usize, row: &[S], norm: RowNorm, visitor: &mut impl RowVisitor) -> bool {
     if norm == RowNorm::None {
@@ -85,19 +85,21 @@ fn visit_normalised<S: Real>(sample: usize, row: &[S], norm: RowNorm, visitor: &
     let scale = if is_f32 {
         1.0
     } else {
-        let peak = fold_lanes(row, row, |x, _| x.to_f64().abs(), greater);
-        scale_for(peak)
+        // `fold_lanes` reduces two slices. Here and below, it gets the row twice and the second copy is ignored.
+        let largest_magnitude = fold_lanes(row, row, |x, _| x.to_f64().abs(), greater);
+        scale_for(largest_magnitude)
     };
 
-    // Taking off the first value before the mean makes a constant row exactly 0.
+    // The mean is subtracted in two steps, the row's first value and then the rest, so that a constant row becomes
+    // exactly 0. Both steps stay 0 if `norm` does not centre.
     let mut first = 0.0;
-    let mut mean = 0.0;
+    let mut mean_less_first = 0.0;
     if norm == RowNorm::CentredUnit {
         first = row[0].to_f64() * scale;
         let sum = fold_lanes(row, row, |x, _| x.to_f64() * scale - first, |a, b| a + b);
-        mean = sum / row.len() as f64;
+        mean_less_first = sum / row.len() as f64;
     }
-    let centred = move |x: S| x.to_f64() * scale - first - mean;
+    let centred = move |x: S| x.to_f64() * scale - first - mean_less_first;
 
     let length = fold_lanes(row, row, |x, _| centred(x) * centred(x), |a, b| a + b).sqrt();
     let inverse_length = if length == 0.0 { 1.0 } else { 1.0 / length };

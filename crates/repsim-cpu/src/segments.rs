@@ -1,4 +1,6 @@
-//! Shares a sum over a stack's columns among threads, so that its bits do not depend on their number.
+//! Shares a sum over a stack's columns among threads, so that its bits do not depend on the number of threads.
+//!
+//! A *segment* is a range of columns. Each has partial sums of its own: one for each pair of the stack's rows.
 
 use std::ops::Range;
 
@@ -11,8 +13,7 @@ use crate::real::Real;
 use crate::simd::STRIP;
 use crate::{Cpu, parallel};
 
-/// The most sums over all segments together. Every segment has a sum for each pair of rows, so a stack with many
-/// rows gets few segments.
+/// The most partial sums in all segments together, so a stack with many rows gets few segments.
 const MAX_PARTIAL_SUMS: usize = 1 << 19;
 const MAX_SEGMENTS: usize = 64;
 const MIN_SEGMENT_LEN: usize = 16 * CHUNK;
@@ -24,21 +25,24 @@ const MIN_SEGMENT_LEN: usize = 16 * CHUNK;
 pub fn cut_into_segments(rows: usize, columns: Range<usize>) -> Vec<Range<usize>> {
     // The pairs of rows, counting each row with itself: rows·(rows + 1)/2.
     let row_pairs = pair_index(0, rows);
-    let count = (MAX_PARTIAL_SUMS / row_pairs).clamp(1, MAX_SEGMENTS);
-    let len = columns
+    let max_segments = (MAX_PARTIAL_SUMS / row_pairs).clamp(1, MAX_SEGMENTS);
+    let segment_len = columns
         .len()
-        .div_ceil(count)
+        .div_ceil(max_segments)
         .next_multiple_of(CHUNK)
         .max(MIN_SEGMENT_LEN);
-    let starts = columns.clone().step_by(len);
-    starts.map(|start| start..columns.end.min(start + len)).collect()
+    let starts = columns.clone().step_by(segment_len);
+    starts
+        .map(|start| start..columns.end.min(start + segment_len))
+        .collect()
 }
 
-/// The least scratch for `sum_count` sums over a stack of `rows` rows, whose values take `wide_bytes` each.
+/// The least bytes of scratch for `sum_count` sums over a stack of `rows` rows, whose values take `wide_bytes` each.
 pub fn for_sums(rows: usize, sum_count: usize, wide_bytes: usize) -> usize {
     let panel = (rows + STRIP) * CHUNK * wide_bytes;
     let multiplier = BLOCK_ROWS * CHUNK * wide_bytes;
-    // There is at least one segment's list beside the total, and at most one list for each segment.
+    // Each segment has a list of `sum_count` partial sums. The allowance is `MAX_PARTIAL_SUMS`, but no less than two
+    // lists, and no more than a list for every possible segment.
     let partial_sums = (2 * sum_count)
         .max(MAX_PARTIAL_SUMS)
         .min(MAX_SEGMENTS * sum_count);

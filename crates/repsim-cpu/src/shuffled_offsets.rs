@@ -1,12 +1,13 @@
 //! Finds where the pairs of a shuffled tile lie in a full triangle.
 //!
-//! A full triangle holds its tiles in the order of [`Tile::triangle`]. A *band* is a row of those tiles: first the one
-//! on the diagonal, and then the full ones to its right.
+//! A *full triangle* is a flat list with an entry for every pair of samples i < j, and a pair's *offset* is its index
+//! there. It holds tile after tile, in the order of [`Tile::triangle`], and each tile row by row. A *band* is a row of
+//! those tiles: first the triangular one on the diagonal, and then the *full*, rectangular ones to its right.
 
 use repsim_core::Tile;
 
-/// A sample, with what it takes to find its pairs. The two bases may wrap around, but every finished offset
-/// fits in u32.
+/// A sample, with what it takes to find its pairs. The two bases may be negative, and then wrap around in u32.
+/// The wrapping additions in [`Self::pair_offset`] undo that.
 #[derive(Clone, Copy)]
 struct SampleLayout {
     sample: u32,
@@ -26,9 +27,12 @@ impl SampleLayout {
         let row = (sample % edge) as i64;
         let height = (edge as i64).min(samples as i64 - band_start);
 
+        // Sample i is the first of samples − 1 − i pairs, and this sums that over the earlier bands' samples.
         let band_offset = band_start * samples as i64 - band_start * (band_start + 1) / 2;
-        let row_offset = band_offset + row * height - row * (row + 1) / 2;
-        let full_tiles_offset = band_offset + height * (height - 1) / 2;
+        let pairs_in_earlier_rows = row * height - row * (row + 1) / 2;
+        let diagonal_row_offset = band_offset + pairs_in_earlier_rows;
+        let diagonal_tile_len = height * (height - 1) / 2;
+        let full_tiles_offset = band_offset + diagonal_tile_len;
 
         // The sample's row of the diagonal tile starts with the next sample. The full tiles start with the next band.
         let next_sample = sample as i64 + 1;
@@ -37,7 +41,7 @@ impl SampleLayout {
             sample: sample as u32,
             band_start: band_start as u32,
             band_height: height as u32,
-            diagonal_base: (row_offset - next_sample) as u32,
+            diagonal_base: (diagonal_row_offset - next_sample) as u32,
             full_tiles_base: (full_tiles_offset - height * next_band) as u32,
         }
     }
@@ -45,8 +49,11 @@ impl SampleLayout {
     /// The offset of this sample's pair with a `later` sample.
     #[inline(always)]
     fn pair_offset(self, later: Self) -> u32 {
-        let within_tile =
-            (self.sample - self.band_start) * later.band_height + later.sample - later.band_start;
+        // A full tile's columns are the samples of a later band, so that band's height is the tile's width.
+        let tile_width = later.band_height;
+        let row_in_tile = self.sample - self.band_start;
+        let within_tile = row_in_tile * tile_width + later.sample - later.band_start;
+        // Each column to the left of the tile adds `band_height` pairs to the base.
         let in_full_tile = self
             .full_tiles_base
             .wrapping_add(self.band_height * later.band_start)
@@ -129,12 +136,12 @@ impl<'a> ShuffledOffsets<'a> {
                 full_tiles_base: full_tiles_base[j],
             };
             // Both orders are computed so that the loop has no branch. The offset of the wrong order is meaningless.
-            let row_first = row.pair_offset(col);
-            let col_first = col.pair_offset(row);
+            let if_row_is_earlier = row.pair_offset(col);
+            let if_col_is_earlier = col.pair_offset(row);
             offsets[j] = if row.sample < col.sample {
-                row_first
+                if_row_is_earlier
             } else {
-                col_first
+                if_col_is_earlier
             };
         }
     }

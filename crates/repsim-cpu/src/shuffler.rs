@@ -1,5 +1,8 @@
-//! Products with shuffled rows, from a packed copy of the whole stack. In that copy one cache line holds a pair of
-//! samples for 16 layers, so a shuffle moves lines, and not single values.
+//! For permutation tests: the products of each layer's matrix with other layers' matrices, whose samples are shuffled.
+//!
+//! The stack has a row for each layer, and a column for each pair of samples. It is packed once, into strips of 16
+//! rows. A column of a strip is then one pair's entries for 16 layers, side by side, so a shuffle moves whole cache
+//! lines, and not single values.
 
 use std::ops::Range;
 
@@ -33,8 +36,9 @@ pub fn shuffler<T: Real>(
     triangle: &FullTriangle<Stack>,
     slots: Slots,
 ) -> Result<Option<Box<dyn Shuffler>>> {
-    // On `None`, the caller gathers the shuffled tiles and multiplies them instead.
-    if slots.sides().iter().any(|side| side.len() < STRIP / 2) {
+    let has_few_layers = slots.rows().len() < STRIP / 2 || slots.columns().len() < STRIP / 2;
+    if has_few_layers {
+        // The caller then gathers the shuffled tiles into a stack, and multiplies that.
         return Ok(None);
     }
 
@@ -50,7 +54,7 @@ pub fn shuffler<T: Real>(
     })))
 }
 
-/// Packs the first `rows` × `depth` values of a stack on several threads, rounded to the narrow type.
+/// Packs the first `rows` × `depth` values of a stack on several threads. At f16 it rounds them.
 fn pack_stack<T: Real>(cpu: &Cpu, stack: &Stack, rows: usize, depth: usize) -> Result<Panel<T>> {
     let mut panel = Panel::<T>::new(rows, depth)?;
     let strips = panel.reshape(rows, depth).chunks_mut(STRIP * depth);
@@ -59,6 +63,7 @@ fn pack_stack<T: Real>(cpu: &Cpu, stack: &Stack, rows: usize, depth: usize) -> R
         cpu.isa.run(
             #[inline(always)]
             || {
+                // Copies of the last row pad the last strip.
                 let strip_rows =
                     std::array::from_fn(|lane| &stack.row((index * STRIP + lane).min(rows - 1))[..depth]);
                 T::interleave(cpu.isa, &strip_rows, strip);
@@ -80,7 +85,8 @@ impl<T: Real> Shuffler for PackedShuffler<T> {
         mixed_rows: usize,
     ) -> Result<Vec<f64>> {
         let shuffled = ShuffledOffsets::new(self.samples, self.edge, permutation, tile);
-        // These are the segments that `accumulate` cuts a stack of `mixed_rows` rows into, so the bits are the same.
+        // Without a shuffler, the caller would run `accumulate` on a stack of `mixed_rows` rows, some shuffled and some
+        // not. Cutting the pairs into the same segments gives the sums the same bits.
         let segments = cut_into_segments(mixed_rows, 0..tile.len());
         let slots = self.slots;
         sum_over_segments(
@@ -123,13 +129,13 @@ impl<T: Real> PackedShuffler<T> {
     /// Packs the triangle's columns at the first `depth` of `offsets`. Any further offsets are only prefetched.
     #[inline(always)]
     fn pack_shuffled(&self, offsets: &[u32], depth: usize, panel: &mut Panel<T>) {
-        // Only the second layer of each pair is shuffled.
-        let shuffled_layers = self.slots.columns();
+        // Only the second layer of each slot is shuffled, so the strips before those layers need no packing.
+        let first_needed_strip = self.slots.columns().start / STRIP;
         let strips = panel
             .reshape(self.slots.layers(), depth)
             .chunks_exact_mut(STRIP * depth);
 
-        for (index, strip) in strips.enumerate().skip(shuffled_layers.start / STRIP) {
+        for (index, strip) in strips.enumerate().skip(first_needed_strip) {
             let source = self.triangle.strip_of(index * STRIP);
             let (columns, _) = strip.as_chunks_mut();
             for (k, (column, &offset)) in columns.iter_mut().zip(offsets).enumerate() {
@@ -141,7 +147,8 @@ impl<T: Real> PackedShuffler<T> {
     }
 }
 
-/// The shuffled offsets of a run of a tile's pairs. The run slides forward, and grows by whole rows of the tile.
+/// For some consecutive pairs of a tile, the columns of the triangle that the shuffle takes them from. The window
+/// slides forward, and grows by whole rows of the tile.
 struct OffsetWindow<'a> {
     shuffled: &'a ShuffledOffsets<'a>,
     offsets: Vec<u32>,

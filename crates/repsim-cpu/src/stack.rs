@@ -16,7 +16,8 @@ pub struct Stack {
 
 impl Stack {
     pub fn new(rows: usize, len: usize, value_bytes: usize, purpose: Purpose) -> Result<Self> {
-        // An odd number of cache lines per row keeps a column's values out of each other's cache sets.
+        // `| 1` rounds up to an odd number of cache lines per row, which keeps a column's values out of each other's
+        // cache sets.
         let lines_per_row = (len * value_bytes).div_ceil(CACHE_LINE) | 1;
         let stride = lines_per_row * CACHE_LINE;
         Ok(Self {
@@ -43,7 +44,7 @@ impl Stack {
     }
 }
 
-/// Row `i` of the tile that lies in `stack_row`.
+/// Row `i` of one layer's tile. The whole tile lies, flattened, in that layer's `stack_row`.
 #[inline(always)]
 pub fn tile_row<'a, T: Pod>(stacked: &Stacked<'a, Stack>, stack_row: usize, i: usize) -> &'a [T] {
     let start = stacked.start + stacked.tile.row_start(i);

@@ -1,5 +1,7 @@
-//! A layer's statistics, from two passes over its rows. As in [`Survey`], z is a value once it has been normalised,
-//! shifted and scaled.
+//! A layer's statistics, from two passes over its rows.
+//!
+//! As in [`Survey`], z is a value once its row has been normalised, its column's median (the *shift*) subtracted, and
+//! the layer's scale applied.
 
 use repsim_core::{Flaw, Layer, Result, RowNorm, Survey, Undefined, median_rows, probe_weight, scale_for};
 
@@ -8,7 +10,7 @@ use crate::real::{Real, greater};
 use crate::rows::{READ_BYTES, RowReader, RowVisitor};
 use crate::{Cpu, parallel};
 
-/// Each layer's statistics, or the flaw in its data that leaves them undefined.
+/// Each layer's statistics, or the flaw in its data that leaves them undefined. The outer error is a failure to read.
 pub fn survey(cpu: &Cpu, layers: &[&Layer], norm: RowNorm) -> Result<Vec<Result<Survey, Flaw>>> {
     let widest = layers.iter().map(|layer| layer.features()).max().unwrap_or(0);
     let concurrency = cpu.concurrency(layers.len(), survey_bytes(widest));
@@ -23,7 +25,7 @@ pub fn survey(cpu: &Cpu, layers: &[&Layer], norm: RowNorm) -> Result<Vec<Result<
 /// The most rows that [`median_rows`] gives.
 const ROWS_FOR_MEDIANS: usize = 31;
 
-/// The shifts, peaks, means, squares and probe weights.
+/// The number of lists with a value for each column: `shift`, `peaks`, `mean`, `squares` and the probe weights.
 const COLUMN_STATISTICS: usize = 5;
 
 /// What a survey holds for each column of a layer.
@@ -34,11 +36,11 @@ pub const SURVEY_FIXED_BYTES: usize = 1 << 20;
 
 /// The working memory for one layer.
 fn survey_bytes(features: usize) -> usize {
-    let readers = 2 * READ_BYTES;
-    SURVEY_BYTES_PER_COLUMN * features + readers
+    let reader_buffers = 2 * READ_BYTES;
+    SURVEY_BYTES_PER_COLUMN * features + reader_buffers
 }
 
-/// The least scratch for surveys of layers with up to this many features.
+/// The least bytes of scratch for surveys of layers with up to this many features.
 pub fn for_survey(features: usize) -> usize {
     SURVEY_BYTES_PER_COLUMN * features + SURVEY_FIXED_BYTES
 }
@@ -59,7 +61,11 @@ fn survey_layer(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
     };
 
     let mut reader = RowReader::default();
-    reader.visit_rows(layer, 0..samples, norm, &mut FirstPass { survey: &mut survey })?;
+    let mut first_pass = FirstPass {
+        survey: &mut survey,
+        samples,
+    };
+    reader.visit_rows(layer, 0..samples, norm, &mut first_pass)?;
     // A NaN or an infinity anywhere in a column reaches that column's mean.
     if !survey.mean.iter().all(|mean| mean.is_finite()) {
         return Ok(Err(Flaw {
@@ -107,7 +113,8 @@ fn first_non_finite_row(layer: &Layer) -> Result<Option<usize>> {
 fn column_medians(layer: &Layer, norm: RowNorm) -> Result<Vec<f64>> {
     let rows = median_rows(layer.samples());
     let features = layer.features();
-    let lower_middle = rows.len().div_ceil(2);
+    // Counted from 1: the 2nd of 3 rows, or of 4.
+    let median_rank = rows.len().div_ceil(2);
 
     let mut reader = RowReader::default();
     let mut collector = RowCollector {
@@ -116,11 +123,7 @@ fn column_medians(layer: &Layer, norm: RowNorm) -> Result<Vec<f64>> {
     for row in rows {
         reader.visit_rows(layer, row..row + 1, norm, &mut collector)?;
     }
-    Ok(kth_least_of_columns(
-        &mut collector.values,
-        features,
-        lower_middle,
-    ))
+    Ok(kth_least_of_columns(&mut collector.values, features, median_rank))
 }
 
 /// Keeps the normalised rows, one after another.
@@ -138,14 +141,14 @@ impl RowVisitor for RowCollector {
 /// Finds each shifted column's peak (its largest magnitude) and its mean, both before scaling.
 struct FirstPass<'a> {
     survey: &'a mut Survey,
+    samples: usize,
 }
 
 impl RowVisitor for FirstPass<'_> {
     #[inline(always)]
     fn visit<S: Real>(&mut self, _sample: usize, row: &[S], normalise: impl Fn(S) -> f64) {
-        let samples = self.survey.squared_norms.len();
         // Dividing first keeps the sum finite whenever the values are.
-        let row_weight = 1.0 / samples as f64;
+        let row_weight = 1.0 / self.samples as f64;
 
         let Survey {
             shift, peaks, mean, ..
@@ -172,8 +175,8 @@ const LANES: usize = 8;
 /// A row's z·z, z·mean and z·probe, lane by lane.
 #[derive(Default)]
 struct LaneSums {
-    norm: [f64; LANES],
-    dot: [f64; LANES],
+    squared_norm: [f64; LANES],
+    dot_with_mean: [f64; LANES],
     probe: [f64; LANES],
 }
 
@@ -203,8 +206,8 @@ impl RowVisitor for SecondPass<'_> {
             for lane in 0..LANES {
                 let z = (normalise(x[lane]) - shift[lane]) * scale;
                 new_squares[lane] += z * z;
-                sums.norm[lane] += z * z;
-                sums.dot[lane] += z * mean[lane];
+                sums.squared_norm[lane] += z * z;
+                sums.dot_with_mean[lane] += z * mean[lane];
                 sums.probe[lane] += z * weight[lane];
             }
             *squares = new_squares;
@@ -212,19 +215,20 @@ impl RowVisitor for SecondPass<'_> {
 
         // Without this barrier, the compiler would vectorise across the three sums, and not along the lanes.
         let sums = std::hint::black_box(sums);
-        let mut norm: f64 = sums.norm.iter().sum();
-        let mut dot: f64 = sums.dot.iter().sum();
+        let mut squared_norm: f64 = sums.squared_norm.iter().sum();
+        let mut dot_with_mean: f64 = sums.dot_with_mean.iter().sum();
         let mut probe: f64 = sums.probe.iter().sum();
-        for j in row.len() - x_rest.len()..row.len() {
+        let first_unchunked = row.len() - x_rest.len();
+        for j in first_unchunked..row.len() {
             let z = (normalise(row[j]) - shift[j]) * scale;
             squares[j] += z * z;
-            norm += z * z;
-            dot += z * mean[j];
+            squared_norm += z * z;
+            dot_with_mean += z * mean[j];
             probe += z * weights[j];
         }
 
-        self.survey.squared_norms[sample] = norm;
-        self.survey.dots[sample] = dot;
+        self.survey.squared_norms[sample] = squared_norm;
+        self.survey.dots[sample] = dot_with_mean;
         self.survey.probes[sample] = probe;
     }
 }

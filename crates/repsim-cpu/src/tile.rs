@@ -1,5 +1,8 @@
 //! Computes tiles: reads and packs the operands, multiplies them by blocks, and applies the epilogues to each block
 //! while it is in cache.
+//!
+//! A *job* is the product of two operands, with the *epilogue* that turns it into a tile's entries, such as distances.
+//! A *placement* is a job with the stack row that its tile goes to.
 
 use std::ops::Range;
 
@@ -13,7 +16,7 @@ use crate::real::{Real, round_to_half};
 use crate::simd::{Keep, Product};
 use crate::{Cpu, Stack, parallel};
 
-/// Jobs with the same operands, which pay for one product.
+/// Jobs with the same operands, for which the product is computed once.
 struct SharedProduct<'a, T> {
     /// The first of the jobs, for its operands.
     job: Job<'a>,
@@ -52,34 +55,34 @@ pub fn fill<T: Real>(
     stacks: &mut [&mut Stack],
     start: usize,
 ) -> Result<()> {
-    let products = group_by_product::<T>(cpu, placements, stacks, start..start + tile.len())?;
+    let shared_products = group_by_product::<T>(cpu, placements, stacks, start..start + tile.len())?;
 
-    let mut widest = 0;
-    let mut left_rows = 0;
+    let mut max_features = 0;
+    let mut left_panel_rows = 0;
     for Placement { job, .. } in placements {
-        widest = widest.max(job.left.layer.features());
+        max_features = max_features.max(job.left.layer.features());
         if needs_left_panel(job, tile) {
-            left_rows = tile.rows.len();
+            left_panel_rows = tile.rows.len();
         }
     }
 
     // The budget goes first to products that run at once, and what is left to the threads within each.
-    let panel_bytes = Panel::<T>::bytes(left_rows + tile.cols.len(), widest);
-    let thread_bytes = Panel::<T>::loading_bytes(widest) + block_bytes::<T>();
-    let concurrency = cpu.concurrency(products.len(), panel_bytes + thread_bytes);
-    let bytes_for_threads = (cpu.scratch as usize / concurrency).saturating_sub(panel_bytes);
+    let panel_bytes = Panel::<T>::bytes(left_panel_rows + tile.cols.len(), max_features);
+    let thread_bytes = Panel::<T>::loading_bytes(max_features) + block_bytes::<T>();
+    let concurrency = cpu.concurrency(shared_products.len(), panel_bytes + thread_bytes);
+    let bytes_for_threads = (cpu.scratch_bytes as usize / concurrency).saturating_sub(panel_bytes);
     let threads = parallel::threads_per_task(concurrency)
         .min(bytes_for_threads / thread_bytes)
         .max(1);
 
     let new_panels = || {
         Ok(Panels {
-            left: Panel::new(left_rows, widest)?,
-            right: Panel::new(tile.cols.len(), widest)?,
+            left: Panel::new(left_panel_rows, max_features)?,
+            right: Panel::new(tile.cols.len(), max_features)?,
         })
     };
     parallel::map_with_scratch(
-        products.into_iter(),
+        shared_products.into_iter(),
         concurrency,
         new_panels,
         |panels, product| fill_product(cpu, tile, product, panels, threads),
@@ -122,9 +125,11 @@ fn group_by_product<'a, T: Real>(
     Ok(products)
 }
 
-/// False if the right panel serves as both sides, because it starts with the tile's rows of the same operand.
+/// Whether the tile's rows need a panel of their own. If not, the right panel serves as both sides.
 fn needs_left_panel(job: &Job, tile: &Tile) -> bool {
-    job.left.key() != job.right.key() || tile.rows.start != tile.cols.start || tile.rows.end > tile.cols.end
+    let has_one_operand = job.left.key() == job.right.key();
+    let cols_start_with_rows = tile.rows.start == tile.cols.start && tile.rows.end <= tile.cols.end;
+    !(has_one_operand && cols_start_with_rows)
 }
 
 /// Packs the operands of one product, and fills the outputs of all its jobs, band by band.
@@ -136,11 +141,11 @@ fn fill_product<T: Real>(
     threads: usize,
 ) -> Result<()> {
     let SharedProduct { job, mut outputs } = product;
-    let needs_norms = outputs
+    let has_distances = outputs
         .iter()
         .any(|output| matches!(output.epilogue, Epilogue::Distance { .. }));
-    let norms_if_needed = |panel: &Panel<T>| {
-        if needs_norms {
+    let squared_norms_if_needed = |panel: &Panel<T>| {
+        if has_distances {
             panel.squared_norms(cpu)
         } else {
             Vec::new()
@@ -148,21 +153,21 @@ fn fill_product<T: Real>(
     };
 
     panels.right.load(cpu, job.right, tile.cols.clone(), threads)?;
-    let right_norms = norms_if_needed(&panels.right);
+    let right_squared_norms = squared_norms_if_needed(&panels.right);
     let right = Side {
         panel: &panels.right,
         first_sample: tile.cols.start,
-        squared_norms: &right_norms,
+        squared_norms: &right_squared_norms,
     };
 
-    let left_norms;
+    let left_squared_norms;
     let left = if needs_left_panel(&job, tile) {
         panels.left.load(cpu, job.left, tile.rows.clone(), threads)?;
-        left_norms = norms_if_needed(&panels.left);
+        left_squared_norms = squared_norms_if_needed(&panels.left);
         Side {
             panel: &panels.left,
             first_sample: tile.rows.start,
-            squared_norms: &left_norms,
+            squared_norms: &left_squared_norms,
         }
     } else {
         right
@@ -170,10 +175,10 @@ fn fill_product<T: Real>(
 
     let bands = (0..tile.rows.len()).step_by(BLOCK_ROWS).map(|top| {
         let rows = top..tile.rows.len().min(top + BLOCK_ROWS);
-        let len = tile.row_start(rows.end) - tile.row_start(top);
+        let band_len = tile.row_start(rows.end) - tile.row_start(top);
         let outputs = outputs
             .iter_mut()
-            .filter_map(|output| output.split_off_front(len))
+            .filter_map(|output| output.split_off_front(band_len))
             .collect();
         Band {
             tile,
@@ -203,13 +208,14 @@ struct Band<'a, 'out, T> {
 impl<T: Real> Band<'_, '_, T> {
     fn fill(&mut self, cpu: &Cpu, block: &mut [T]) {
         let tile = self.tile;
-        // The band of an upper tile starts on the diagonal.
-        let band_start = if tile.upper { self.rows.start } else { 0 };
+        // An upper tile has nothing to the left of the diagonal, so the band's first block starts there.
+        let band_first_col = if tile.upper { self.rows.start } else { 0 };
 
-        for first_col in (band_start..tile.cols.len()).step_by(BLOCK_COLS) {
+        for first_col in (band_first_col..tile.cols.len()).step_by(BLOCK_COLS) {
             let cols = first_col..tile.cols.len().min(first_col + BLOCK_COLS);
             let keep = if tile.upper {
-                Keep::Upper(first_col - band_start)
+                let columns_past_diagonal = first_col - band_first_col;
+                Keep::Upper(columns_past_diagonal)
             } else {
                 Keep::All
             };
@@ -241,6 +247,7 @@ impl<T: Real> Band<'_, '_, T> {
         let mut copy = [T::ZERO; BLOCK_COLS];
 
         for (i, products) in self.rows.clone().zip(block.chunks_exact_mut(BLOCK_COLS)) {
+            // The first of the block's columns that the tile has in row i, or the block's end if it has none.
             let first_j = tile.first_col(i).clamp(cols.start, cols.end);
             let part = RowPart {
                 left,
@@ -249,7 +256,8 @@ impl<T: Real> Band<'_, '_, T> {
                 first_j,
             };
             let products = &mut products[first_j - cols.start..cols.len()];
-            let offset = tile.row_start(i) - band_offset + first_j - tile.first_col(i);
+            let row_start_in_band = tile.row_start(i) - band_offset;
+            let offset = row_start_in_band + first_j - tile.first_col(i);
 
             for (index, output) in self.outputs.iter_mut().enumerate() {
                 let entries = &mut output.entries[offset..][..products.len()];

@@ -51,7 +51,7 @@ impl FromStr for Device {
     }
 }
 
-/// The part of the choice of device that a result's bits depend on.
+/// The CPU or CUDA, without saying which GPU. The two kinds round differently, so a result's bits depend on this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs)]

@@ -1,4 +1,7 @@
 //! Turns what a process was asked to use into a device, a number of threads and memory budgets.
+//!
+//! To *claim* a GPU is to open its CUDA context, which the process then keeps. That fails if another process holds the
+//! GPU exclusively.
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use repsim_core::{Control, Error, Layer, Result, Warning, WarningKind, counted};
@@ -9,8 +12,9 @@ use crate::device::{Device, DeviceChoice, DeviceKind};
 use crate::gpu_setup::GpuSetup;
 use crate::limits::{check_threads, default_memory, default_threads};
 
-/// The size of GPU that a plan is made for where there is none to ask. A 2080 Ti, a T4 and a V100 all have more.
-const USUAL_GPU_MEMORY: u64 = 10 << 30;
+/// The GPU memory that a plan assumes if none is given and no GPU can be queried. A 2080 Ti, a T4 and a V100 all have
+/// more.
+const FALLBACK_GPU_MEMORY: u64 = 10 << 30;
 
 /// The memory budget that each thread needs. While a thread copies or converts an input, it holds up to half of this.
 const THREAD_BYTES: u64 = 6 << 20;
@@ -21,7 +25,8 @@ pub const FLOPS_PER_VALUE_READ: f64 = 200.0;
 /// A job of fewer flops takes the CPU. Two cores do this much in 5 to 40 ms, while on a GPU even the smallest
 /// job takes dozens of launches and waits.
 ///
-/// The limit is the same whether or not a GPU is warm, so that a repeated call gives the same bits.
+/// The limit is the same whether or not the process has already opened a GPU, so that a repeated call gives the
+/// same bits.
 const SMALL_JOB_FLOPS: f64 = 1e9;
 
 /// What a process may use. What is not given comes from its environment.
@@ -51,10 +56,11 @@ impl Hardware {
         }
         self.gpu_memory
             .or_else(|| self.local_gpu_memory())
-            .unwrap_or(USUAL_GPU_MEMORY)
+            .unwrap_or(FALLBACK_GPU_MEMORY)
     }
 
-    /// The size of the smallest GPU here. If much of it is taken, the free memory, rounded down to a power of two.
+    /// The total memory of the smallest GPU here. But if the first usable GPU has much less than that free, it is that
+    /// free memory, rounded down to a power of two.
     fn local_gpu_memory(&self) -> Option<u64> {
         const GIB: u64 = 1 << 30;
         let total = self.gpus().ok()?.iter().map(|gpu| gpu.memory).min()?;
@@ -87,7 +93,8 @@ impl Hardware {
         check_threads(self.threads)?;
         let mut threads = self.threads.unwrap_or_else(default_threads);
         if let Some(memory) = self.memory {
-            threads = threads.min((memory / THREAD_BYTES) as usize);
+            let threads_within_budget = (memory / THREAD_BYTES) as usize;
+            threads = threads.min(threads_within_budget);
         }
         Ok(threads.max(1))
     }
@@ -113,8 +120,8 @@ impl Hardware {
 
     /// The kind of device for one job, and for `auto` the reason. A small job does not even load the GPU's driver.
     ///
-    /// `flops` gives the cost beyond reading `layers`. It is called only if that cost can decide.
-    pub fn choose_for(&self, layers: &[Layer], flops: impl FnOnce() -> f64) -> DeviceChoice {
+    /// `flops_beyond_reading` is called only if reading `layers` leaves the job small enough for the CPU.
+    pub fn choose_for(&self, layers: &[Layer], flops_beyond_reading: impl FnOnce() -> f64) -> DeviceChoice {
         let values: f64 = layers
             .iter()
             .map(|layer| layer.samples() as f64 * layer.features() as f64)
@@ -123,7 +130,7 @@ impl Hardware {
         let is_on_host = layers.iter().all(|layer| layer.device_address().is_none());
 
         let may_be_small = self.device == Device::Auto && is_on_host && reading_flops < SMALL_JOB_FLOPS;
-        if may_be_small && reading_flops + flops() < SMALL_JOB_FLOPS {
+        if may_be_small && reading_flops + flops_beyond_reading() < SMALL_JOB_FLOPS {
             let reason = "the job is too small to gain from a GPU";
             return DeviceChoice::because(DeviceKind::Cpu, reason);
         }
@@ -174,8 +181,8 @@ impl Hardware {
         DeviceChoice { kind, reason }: DeviceChoice,
         control: &Control,
     ) -> Result<String> {
-        // A forked process that has lost its GPU gets a warning too. Library callers do not see notes, so the run
-        // would otherwise be slow for no visible reason.
+        // A process that was forked after CUDA had started cannot use a GPU. That gets a warning beside the note, since
+        // library callers do not see notes, and the run would be slow for no visible reason.
         if let Some(cause) = &reason
             && cause.contains(repsim_cuda::FORKED)
         {

@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use repsim_core::{Error, Result, counted};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-/// The most threads that may be asked for is this, or [`THREADS_PER_CPU`] for each CPU if that is more.
-const MAX_THREADS: usize = 512;
-const THREADS_PER_CPU: usize = 4;
+/// This many threads may be asked for on any machine. A large machine allows [`MAX_THREADS_PER_CPU`] for each CPU.
+const ALWAYS_ALLOWED_THREADS: usize = 512;
+const MAX_THREADS_PER_CPU: usize = 4;
 
 const MIB: u64 = 1 << 20;
 
@@ -40,11 +40,11 @@ pub fn check_threads(asked: Option<usize>) -> Result<()> {
 /// Fails for a count so large that it can only be a mistake. `setting` says where it was given.
 fn check_thread_count(threads: usize, setting: &str) -> Result<()> {
     // This test comes first because counting the CPUs reads files.
-    if threads <= MAX_THREADS {
+    if threads <= ALWAYS_ALLOWED_THREADS {
         return Ok(());
     }
     let cpus = allowed_cpus();
-    let limit = MAX_THREADS.max(THREADS_PER_CPU * cpus);
+    let limit = ALWAYS_ALLOWED_THREADS.max(MAX_THREADS_PER_CPU * cpus);
     if threads <= limit {
         return Ok(());
     }
@@ -81,8 +81,8 @@ fn allowed_cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// The positive number that an environment variable starts with. Slurm writes two tasks on each of three nodes
-/// as `2(x3)`.
+/// The positive number that an environment variable starts with. Anything after it is ignored: Slurm writes two tasks
+/// on each of three nodes as `2(x3)`, which gives 2.
 fn slurm_number(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
     let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
@@ -124,6 +124,7 @@ fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
         .lines()
         .filter_map(|line| limit_files(root, line))
         .flatten()
+        // A file that is absent, or that reads "max", sets no limit.
         .filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
         .min()
 }

@@ -11,6 +11,7 @@ use repsim_core::{Backend, Error, Layer, Operand, Precision, Result, RowNorm, Sl
 use repsim_cpu::Cpu;
 use repsim_cuda::Cuda;
 
+// The size of the small layer that both devices are given.
 const SAMPLES: usize = 40;
 const MIN_FEATURES: usize = 8;
 const MAX_FEATURES: usize = 1024;
@@ -23,32 +24,34 @@ const TILE: Tile = Tile {
 };
 const PAIRS: usize = SAMPLES * (SAMPLES - 1) / 2;
 
-/// The number of jobs, which is also the number of rows in a stack.
+/// The number of jobs that [`jobs`] makes. A *job* computes one layer's tile, which fills one row of a stack.
 const JOBS: usize = 3;
 
-/// These gains bring the entries below 2^15, the limit of a stack for products.
+/// The factors that products and squared distances are multiplied by, to bring them below 2^15: the limit of a
+/// stack for products.
 const PRODUCT_GAIN: f64 = 1.0 / (1 << 25) as f64;
 const DISTANCE_GAIN: f64 = 1.0 / (1 << 27) as f64;
 
-/// Fails if a GPU disagrees with the CPU. Once a GPU has passed at a precision, it is not checked at that one again.
-pub fn spot_check(gpu: &Cuda, sample: &Layer) -> Result<()> {
+/// Fails if a GPU disagrees with the CPU on a corner of `layer`. Once a GPU has passed at a precision, it is not
+/// checked at that one again.
+pub fn spot_check(gpu: &Cuda, layer: &Layer) -> Result<()> {
     static PASSED: Mutex<Vec<(usize, Precision)>> = Mutex::new(Vec::new());
     let passed = || PASSED.lock().unwrap_or_else(PoisonError::into_inner);
 
     let gpu_and_precision = (gpu.info().ordinal, gpu.precision());
     if !passed().contains(&gpu_and_precision) {
-        compare_with_cpu(gpu, sample)?;
+        compare_with_cpu(gpu, layer)?;
         passed().push(gpu_and_precision);
     }
     Ok(())
 }
 
-fn compare_with_cpu(gpu: &dyn Backend, sample: &Layer) -> Result<()> {
-    let layer = small_layer(sample)?;
-    let on_gpu = run_operations(gpu, &layer)?;
+fn compare_with_cpu(gpu: &dyn Backend, layer: &Layer) -> Result<()> {
+    let corner = small_layer(layer)?;
+    let on_gpu = run_operations(gpu, &corner)?;
     // With a budget of 0 bytes, the CPU runs one task at a time.
     let scratch = 0;
-    let on_cpu = run_operations(&Cpu::new(gpu.precision(), scratch), &layer)?;
+    let on_cpu = run_operations(&Cpu::new(gpu.precision(), scratch), &corner)?;
 
     let tolerance = match gpu.precision() {
         Precision::F64 => 1e-10,
@@ -80,6 +83,7 @@ fn agree(actual: &[f64], expected: &[f64], tolerance: f64) -> bool {
 fn small_layer(layer: &Layer) -> Result<Layer<'static>> {
     let features = layer.features().clamp(MIN_FEATURES, MAX_FEATURES);
     let mut draw = draws(0, 0);
+    // From −1 to 1, in steps of 0.001.
     let noise = || draw(2001) as f64 / 1000.0 - 1.0;
     let mut values = Array2::from_shape_simple_fn((SAMPLES, features), noise);
 
@@ -87,14 +91,16 @@ fn small_layer(layer: &Layer) -> Result<Layer<'static>> {
         for sample in 0..layer.samples().min(SAMPLES) {
             let stored_row = layer.read_f64(sample..sample + 1)?;
             for (value, stored) in values.row_mut(sample).iter_mut().zip(stored_row) {
-                if stored.abs() < 1e300 {
+                // This is false for NaN too.
+                let is_moderate = stored.abs() < 1e300;
+                if is_moderate {
                     *value = stored;
                 }
             }
         }
     }
 
-    // A constant layer would give nothing to compare.
+    // One value is changed, since a constant layer would give nothing to compare.
     values[(SAMPLES - 1, 0)] += 1.0;
     Ok(Layer::new(values))
 }
@@ -137,7 +143,8 @@ fn run_operations(backend: &dyn Backend, layer: &Layer) -> Result<Vec<Outcome>> 
     let mut for_ranks = backend.stack(JOBS, PAIRS, Purpose::Ranks { edge: SAMPLES })?;
     trial.run_wide_tiles(&jobs, &mut for_ranks)?;
 
-    // Rounding may swap close distances, so both back ends go on with the same whole numbers instead.
+    // The operations below go by the order of values. The two back ends may round close distances into different
+    // orders, so the stack is overwritten with whole numbers that are the same on both.
     upload_whole_numbers(backend, &mut for_ranks)?;
     trial.run_neighbours(&for_ranks)?;
     trial.run_digits(&for_ranks)?;
@@ -221,13 +228,17 @@ impl Trial<'_> {
         };
         let jobs = [Job::new(operand, operand, centred), Job::new(copy, copy, centred)];
         self.backend.fill(&jobs, &TILE, stack, 0)?;
-        self.record_row("centred products", stack, 1)
+        let row_of_copy = 1;
+        self.record_row("centred products", stack, row_of_copy)
     }
 
+    /// Fills a stack for ranks, whose values are not rounded to f16, and reads back the first two [`jobs`].
     fn run_wide_tiles(&mut self, jobs: &[Job], stack: &mut Stack) -> Result<()> {
         self.backend.fill(jobs, &TILE, stack, 0)?;
-        self.record_row("products", stack, 0)?;
-        self.record_row("distances", stack, 1)
+        let products_row = 0;
+        let distances_row = 1;
+        self.record_row("products", stack, products_row)?;
+        self.record_row("distances", stack, distances_row)
     }
 
     fn run_neighbours(&mut self, stack: &Stack) -> Result<()> {
@@ -246,14 +257,20 @@ impl Trial<'_> {
         Ok(())
     }
 
+    /// The first pass of a radix select: a histogram of each value's highest bits.
     fn run_digits(&mut self, stack: &Stack) -> Result<()> {
-        let top_digit = 8 * self.backend.precision().wide_bytes() as u32 - DIGIT_BITS;
+        let top_digit_shift = 8 * self.backend.precision().wide_bytes() as u32 - DIGIT_BITS;
         let row = 0;
         let leading_bits = 0;
         let mut counts = vec![0; 1 << DIGIT_BITS];
-        self.backend
-            .order()
-            .count_digits(stack, row, 0..PAIRS, leading_bits, top_digit, &mut counts)?;
+        self.backend.order().count_digits(
+            stack,
+            row,
+            0..PAIRS,
+            leading_bits,
+            top_digit_shift,
+            &mut counts,
+        )?;
         self.record("digits", counts.into_iter().map(|count| count as f64).collect());
         Ok(())
     }

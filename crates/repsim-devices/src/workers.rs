@@ -19,7 +19,7 @@ pub struct WorkerRequest {
     pub scratch: u64,
     /// The most devices that the work can keep busy.
     pub max_devices: usize,
-    /// The size of GPU that the work was planned for.
+    /// The bytes of GPU memory that the work was planned for.
     pub gpu_memory: u64,
     /// The bytes of GPU memory that the work cannot do without. With 0, no GPU is refused as too small.
     pub gpu_peak: u64,
@@ -50,17 +50,18 @@ pub struct Workers {
     workers: Vec<Worker>,
     /// The GPUs that the back ends run on, if any.
     pub gpus: Vec<GpuSetup>,
-    /// Restores the caller's CUDA context when dropped. This field is the last, since closing a GPU changes the current
-    /// context too.
+    /// Restores the caller's CUDA context when dropped. Closing a GPU changes the current context, so this field comes
+    /// last, to be dropped after `workers`.
     _caller: Option<CallerContext>,
 }
 
 impl Workers {
-    /// Opens the devices, which share the threads. Each GPU must first agree with the CPU on a small tile of `sample`.
+    /// Opens the devices, which share the threads. Each GPU must first agree with the CPU on a corner of
+    /// `spot_check_layer`.
     pub fn open(
         hardware: &Hardware,
         request: WorkerRequest,
-        sample: &Layer,
+        spot_check_layer: &Layer,
         control: &Control,
     ) -> Result<Self> {
         let threads = hardware.threads()?;
@@ -82,10 +83,11 @@ impl Workers {
             // A GPU gets one thread more than its share, since one thread mostly waits for the GPU.
             let pool = Hardware::pool(threads / gpus.len() + 1)?;
             let scratch_per_gpu = request.scratch / gpus.len() as u64;
+            let user_limit = hardware.gpu_memory;
             let backend = Cuda::open(gpu.ordinal, request.precision, scratch_per_gpu)?
-                .planned_for(request.gpu_memory, hardware.gpu_memory);
+                .planned_for(request.gpu_memory, user_limit);
             check_gpu_memory(&backend, request, control)?;
-            pool.install(|| spot_check(&backend, sample))
+            pool.install(|| spot_check(&backend, spot_check_layer))
                 .map_err(|error| error.about(format!("cuda:{} ({})", gpu.ordinal, gpu.name)))?;
             Ok(Worker {
                 backend: Box::new(backend),
@@ -135,7 +137,8 @@ fn claim_gpus(hardware: &Hardware, max_devices: usize, control: &Control) -> Res
     while claimed.len() < max_devices && !untried.is_empty() {
         let count = untried.len().min(max_devices - claimed.len());
         let batch: Vec<DeviceInfo> = untried.drain(..count).collect();
-        // Asking for a GPU's free memory claims it.
+        // Asking for a GPU's free memory claims it: that opens its context, unless another process holds it
+        // exclusively.
         let outcomes = map_on_threads(&batch, |gpu| repsim_cuda::free_memory(gpu.ordinal));
         for (gpu, outcome) in batch.into_iter().zip(outcomes) {
             match outcome {
@@ -166,7 +169,7 @@ fn check_gpu_memory(gpu: &Cuda, request: WorkerRequest, control: &Control) -> Re
     } else {
         info.memory
     };
-    let advice = format!("⟦gpu_memory {}MiB⟧", size_to_plan_for >> 20);
+    let suggested_setting = format!("⟦gpu_memory {}MiB⟧", size_to_plan_for / bytesize::MIB);
     let facts = format!(
         "cuda:{} has {} for this run, of {}, and the plan was made for a GPU of {}",
         info.ordinal,
@@ -177,12 +180,13 @@ fn check_gpu_memory(gpu: &Cuda, request: WorkerRequest, control: &Control) -> Re
 
     if gpu.available() < request.gpu_peak {
         return Err(Error::input(format!(
-            "{facts}; plan again, into a new folder, with {advice}"
+            "{facts}; plan again, into a new folder, with {suggested_setting}"
         )));
     }
     let is_clearly_smaller = info.memory < request.gpu_memory / 8 * 7;
     if is_clearly_smaller {
-        let message = format!("{facts}. This run should fit all the same; plan larger ones with {advice}");
+        let message =
+            format!("{facts}. This run should fit all the same; plan larger ones with {suggested_setting}");
         control.warn([Warning::new(WarningKind::Device, message)]);
     }
     Ok(())

@@ -1,14 +1,23 @@
 //! Keys that order the cosine distances between rows of length [`UNIT`].
 //!
-//! A squared distance keeps the digits of close pairs, and loses those of far ones: orthogonal rows no longer tie, and
-//! cosines of 1e-10 and 1e-20 do. The dot product does the opposite. So a key is made from the squared distance
-//! s where the cosine is over 1/2, and otherwise from the product g. A key is a wide value that is not negative. As the
-//! distance grows, so do the key's bits, through three ranges: growing s, then shrinking g > 0, then growing |g| for
-//! g < 0. s and g each lose their last bit, so that all three ranges fit.
+//! The squared distance s of two rows is precise for close pairs, but not for far ones: rounding makes orthogonal pairs
+//! differ, and makes cosines of 1e-10 and 1e-20 tie. Their dot product g is precise for far pairs, but not for close
+//! ones. So a key is made from s where the cosine is over 1/2, and otherwise from g.
+//!
+//! A key is a float that is not negative, so it sorts as its bits do. Those grow with the distance, in three ranges:
+//!
+//! | Cosine | The key's bits |
+//! |---|---|
+//! | Over 1/2 | bits(s)/2 |
+//! | From 1/2 down to 0 | `orthogonal` − bits(g)/2 |
+//! | Below 0 | `orthogonal` + bits(−g)/2 |
+//!
+//! Halving costs s and g their last bit, and lets all three ranges fit.
 
-/// The length of the rows.
+/// The Euclidean norm that every row has been scaled to. So g is UNIT² times the cosine, and s = 2·(UNIT² − g).
 pub const UNIT: f64 = 8192.0;
 
+/// For the float type `$real`, defines `$key`, which makes a key, and `$squared`, which decodes one.
 macro_rules! keys {
     ($key:ident, $squared:ident, $real:ty) => {
         /// The key of a pair with the product `g` and the squared distance `s`.
@@ -32,13 +41,17 @@ macro_rules! keys {
             // The bits of the key for g = 0, where s = 2·UNIT².
             let orthogonal = ((2.0 * UNIT * UNIT) as $real).to_bits();
             let bits = key.to_bits();
-            let value = |bits| f64::from(<$real>::from_bits(bits << 1));
+            let from_halved_bits = |bits| f64::from(<$real>::from_bits(bits << 1));
+            // s < 2·UNIT² in a close pair, so its halved bits are at most half of `orthogonal`.
+            let is_far = bits > orthogonal / 2;
             if bits >= orthogonal {
-                2.0 * (UNIT * UNIT + value(bits - orthogonal))
-            } else if bits > orthogonal / 2 {
-                2.0 * (UNIT * UNIT - value(orthogonal - bits))
+                let minus_g = from_halved_bits(bits - orthogonal);
+                2.0 * (UNIT * UNIT + minus_g)
+            } else if is_far {
+                let g = from_halved_bits(orthogonal - bits);
+                2.0 * (UNIT * UNIT - g)
             } else {
-                value(bits)
+                from_halved_bits(bits)
             }
         }
     };

@@ -2,7 +2,8 @@
 
 use crate::{Flaw, Layer, Operand, Result, RowNorm, Survey};
 
-/// The exact sum of the singular values of a row-major matrix, given with its number of columns.
+/// A function that takes a row-major matrix and its number of columns, and returns the exact sum of its singular
+/// values.
 pub type ExactNuclear = fn(&[f64], usize) -> Result<f64>;
 
 /// The norm that [`LayerOps::cross`] takes of the product M = XᵀY.
@@ -10,13 +11,14 @@ pub type ExactNuclear = fn(&[f64], usize) -> Result<f64>;
 pub enum CrossNorm {
     /// ‖M‖²_F.
     FrobeniusSquared,
-    /// The sum of M's singular values. A back end may iterate, and call this function if that does not converge.
+    /// The sum of M's singular values. A back end may try a quicker method first, and fall back on this function.
     Nuclear(ExactNuclear),
 }
 
-/// Reads layers, and multiplies them in feature space. Chunks of at most 4,096 samples are added in f64.
+/// Reads layers, and multiplies them in feature space. At most 4,096 samples are summed in the wide type, and the sums
+/// of those chunks are added in f64.
 pub trait LayerOps {
-    /// Surveys each layer, reading it by blocks of rows.
+    /// Each layer's statistics, or the flaw that leaves them undefined. It reads a layer by blocks of rows.
     fn survey(&self, layers: &[&Layer], norm: RowNorm) -> Result<Vec<Result<Survey, Flaw>>>;
 
     /// The same rows of each layer, end to end and in f64.

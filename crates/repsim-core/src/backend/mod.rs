@@ -4,6 +4,9 @@
 //! and its *wide* type that of the sums (f32, or f64 at f64). The bits of a result depend on the call's
 //! arguments and the kind of device alone: never on threads, free memory or earlier calls.
 //!
+//! A *tile* is a block of pairs of samples. A *stack* is a matrix on the device, in which each row holds one layer's
+//! tiles, flattened. A *wide* stack holds its values in the wide type, not rounded to the narrow one.
+//!
 //! | Trait | Who needs it |
 //! |---|---|
 //! | [`StackOps`], [`LayerOps`], [`TileOps`], [`SumOps`] | Every score. A [`Backend`] is these four. |
@@ -30,8 +33,8 @@ pub use tiles::*;
 
 /// A device that computes tiles and sums over them.
 ///
-/// Its working memory stays within the budget it was opened with, or at one job's worth if that is
-/// more. No list, range or tile given to it is empty.
+/// Its working memory stays within the budget that it was opened with, unless a single job needs more.
+/// Callers must not give it an empty list, range or tile.
 pub trait Backend: StackOps + LayerOps + TileOps + SumOps + Send + Sync {
     /// Its operations that rank and select.
     fn order(&self) -> &dyn OrderOps;

@@ -1,4 +1,4 @@
-//! Operations that go by the order of a stack's values.
+//! Operations that go by the order of a stack's values: ranks, a radix select for medians, and nearest neighbours.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use crate::Result;
 /// The bits of one digit of [`OrderOps::count_digits`].
 pub const DIGIT_BITS: u32 = 16;
 
-/// A sample at some distance. They are ordered by distance, then by sample.
+/// A candidate for a sample's nearest neighbours. Candidates are ordered by distance, and then by sample.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Near {
     /// Not NaN.
@@ -20,7 +20,7 @@ pub struct Near {
 }
 
 impl Near {
-    /// What fills a list before any sample is offered.
+    /// What fills a heap at first. Every real candidate is nearer.
     pub const NONE: Self = Self {
         distance: f64::INFINITY,
         sample: u64::MAX,
@@ -47,7 +47,7 @@ impl Near {
     }
 }
 
-/// What a row held before it was ranked.
+/// The range of a row's values before they were ranked, and its number of zeros.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Spread {
     /// Its least value.
@@ -65,35 +65,41 @@ pub fn centred_rank(less: u64, ties: u64, total: u64) -> f64 {
     ((2 * less + ties) as i64 - total as i64) as f64 * (1.0 / total as f64)
 }
 
-/// Which of `bins` + 1 bins a centred rank falls in.
+/// The bin of a centred rank: −1..1 is mapped onto 0..`bins`, and rounded to the nearest whole number. So there are
+/// `bins` + 1 bins.
 #[inline(always)]
 pub fn rank_bin(rank: f64, bins: usize) -> usize {
-    // Adding 2^52 leaves the nearest whole number in the low bits. Unlike a cast, that vectorises.
-    let position = (rank + 1.0) * (0.5 * bins as i32 as f64) + 0.5;
-    let pivot = (1u64 << 52) as f64;
-    ((position.floor() + pivot).to_bits() as u32).min(bins as u32) as usize
+    let position = (rank + 1.0) * (0.5 * bins as i32 as f64);
+    let rounded = (position + 0.5).floor();
+    // Adding 2^52 to a whole number leaves that number in the low bits. Unlike a cast, that vectorises.
+    let two_to_52 = (1u64 << 52) as f64;
+    let bin = (rounded + two_to_52).to_bits() as u32;
+    bin.min(bins as u32) as usize
 }
 
 /// Ranks and selects.
 pub trait OrderOps {
-    /// Replaces the first `len` values of each row, none negative or NaN, by their [`centred_rank`]s
-    /// among `total` values, of which `below` lie elsewhere and are less, and the rest are greater.
-    /// `len` is below 2^31. Scratch is at most four times one row.
+    /// Replaces the first `len` values of each row by their [`centred_rank`]s. None may be negative or NaN.
+    ///
+    /// The row may be one part of a list of `total` values. Of the others, `below` are less than all of the row's
+    /// values, and the rest are greater. `len` is below 2^31. Scratch is at most four times one row.
     fn rank(&self, stack: &mut Stack, len: usize, below: u64, total: u64) -> Result<Vec<Spread>>;
 
-    /// Counts the digits at bit `shift` of the wide values in `columns` of `row`, none negative or NaN, whose
-    /// bits above that digit are `leading`. It adds to `counts`, which has an entry for each digit.
+    /// One pass of a radix select over the wide values in `columns` of `row`, none of them negative or NaN.
+    ///
+    /// A value's *digit* is the [`DIGIT_BITS`] of its bits from bit `shift` up. If its bits above the digit equal
+    /// `leading_bits`, 1 is added to `counts[digit]`.
     fn count_digits(
         &self,
         stack: &Stack,
         row: usize,
         columns: Range<usize>,
-        leading: u64,
+        leading_bits: u64,
         shift: u32,
         counts: &mut [u64],
     ) -> Result<()>;
 
-    /// For each pair (i, j) of a wide tile, [offers](Near::offer) j to sample i and i to sample j.
-    /// The entries are finite and not negative. `heaps` is stack rows × samples × `count`.
-    fn nearest(&self, stacked: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()>;
+    /// For each pair (i, j) of a tile of distances, [offers](Near::offer) j to the heap of sample i, and i to that of
+    /// j. The distances are wide, finite and not negative. `heaps` is stack rows × samples × `k`.
+    fn nearest(&self, stacked: &Stacked, k: usize, heaps: &mut [Near]) -> Result<()>;
 }

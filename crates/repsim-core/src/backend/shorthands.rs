@@ -18,13 +18,19 @@ pub trait BackendExt: StackOps + TileOps + SumOps {
     }
 
     /// Takes the sums of [`SumOps::accumulate_later`], and waits for them.
-    fn accumulate(&self, stack: &Stack, columns: Range<usize>, slots: Slots, totals: bool) -> Result<Sums> {
-        let pending = self.accumulate_later(stack, columns, slots, totals)?;
+    fn accumulate(
+        &self,
+        stack: &Stack,
+        columns: Range<usize>,
+        slots: Slots,
+        with_totals: bool,
+    ) -> Result<Sums> {
+        let pending = self.accumulate_later(stack, columns, slots, with_totals)?;
         let mut sums = self.collect(vec![pending])?;
         Ok(sums.remove(0))
     }
 
-    /// The first `len` values of a row.
+    /// The first `len` values of a row, converted to f64.
     fn download_f64(&self, stack: &Stack, row: usize, len: usize) -> Result<Vec<f64>> {
         let dtype = self.precision().wide();
         let mut values = vec![0.0; len];

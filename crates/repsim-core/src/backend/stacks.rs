@@ -1,4 +1,6 @@
-//! Stacks, and the ways in and out of them that compute nothing.
+//! Stacks, and how their values are copied to and from the host.
+//!
+//! The *wide* type is the one that products are summed in, and the *narrow* type the one that operands are rounded to.
 
 use std::any::Any;
 use std::ops::Range;
@@ -11,7 +13,8 @@ pub enum Purpose {
     /// Values of magnitude up to 2^15 that will be multiplied. They are rounded to the narrow type
     /// as they are stored. Such a stack is never ranked or written from the host.
     Products,
-    /// Wide values, to be ranked or changed in place. A row's bits must not depend on which jobs share the call.
+    /// Wide values, to be ranked or changed in place. The bits of a job's tile must not depend on which other jobs are
+    /// computed in the same call.
     Ranks {
         /// No tile of this stack has more rows or columns.
         edge: usize,
@@ -44,7 +47,7 @@ impl Stack {
     }
 }
 
-/// The columns of a stack that hold one tile, in every row.
+/// One tile's place in a stack. Every row holds its layer's entries for that tile in the same columns.
 pub struct Stacked<'a, S = Stack> {
     /// The stack.
     pub stack: &'a S,
@@ -83,7 +86,7 @@ pub trait StackOps {
     /// Makes a stack of `rows` × `len`.
     fn stack(&self, rows: usize, len: usize, purpose: Purpose) -> Result<Stack>;
 
-    /// Hands `columns` of a row to `sink` as wide values, in order, in one piece or several.
+    /// Hands `columns` of a row to `sink` as the bytes of wide values, in order, in one call or several.
     fn download(
         &self,
         stack: &Stack,
@@ -92,8 +95,8 @@ pub trait StackOps {
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()>;
 
-    /// Sets `columns` of each of `rows`. `source` is called once for each, with the row's number and room
-    /// for as many wide values.
+    /// Sets `columns` of each of `rows`. `source` is called once for each row, with the row's number and the bytes
+    /// to fill: a wide value for each of `columns`.
     fn upload(
         &self,
         stack: &mut Stack,

@@ -32,15 +32,17 @@ pub trait SumOps {
     /// for the device, and the stack may be changed as soon as it returns.
     /// `slots` covers all of the stack's rows, and is not [`Slots::Square`].
     ///
-    /// Chunks of at most 4,096 terms are added in f64. In a stack of wide values, equal values give equal bits
-    /// wherever `columns` starts, and however long the rows are. That need not hold in a stack for
-    /// [products](super::Purpose::Products), which a GPU multiplies where it lies.
+    /// At most 4,096 terms are summed in the wide type, and the sums of those chunks are added in f64.
+    ///
+    /// In a stack of wide values, the sums' bits depend on the values in `columns`, and not on where `columns` starts
+    /// or how long the rows are. That need not hold in a stack for [products](super::Purpose::Products), which a GPU
+    /// multiplies in place, without copying it first.
     fn accumulate_later(
         &self,
         stack: &Stack,
         columns: Range<usize>,
         slots: Slots,
-        totals: bool,
+        with_totals: bool,
     ) -> Result<Pending>;
 
     /// Waits for several pending sums, and fetches them together.

@@ -1,4 +1,7 @@
 //! Tiles of a matrix over pairs of samples: how they are computed and changed.
+//!
+//! A tile is a product of two operands, followed by an [`Epilogue`] that turns each dot product into an entry. The
+//! *wide* type is the one that products are summed in: f32, or f64 at f64.
 
 use super::Stack;
 use crate::{Operand, Result, Tile};
@@ -22,7 +25,7 @@ pub enum Epilogue<'a> {
     /// norms of the rounded rows, summed in f64. Where s < `close` · (nᵢ + nⱼ), it has lost too many
     /// digits and is recomputed as Σ(xᵢ − wⱼ)² from the rounded rows. So s ≥ 0, and equal rows give 0.
     Distance {
-        /// Below 1.
+        /// The ratio s/(nᵢ + nⱼ) below which s is recomputed. It is less than 1.
         close: f64,
         /// The function.
         curve: Curve<'a>,
@@ -37,7 +40,7 @@ pub enum Curve<'a> {
     Squared { offset: f64, gain: f64 },
     /// (√s − `offset`) · `gain`.
     Root { offset: f64, gain: f64 },
-    /// The [key](super::keys) of s and the product.
+    /// The [key](super::keys) that sorts cosine distances, made from s and the product g.
     Key,
     /// A function of t = s · `rates[j]`. The rates are finite and t may overflow to +∞.
     Gaussian { rates: &'a [f64], form: GaussianForm },
@@ -63,15 +66,19 @@ pub enum GaussianForm {
 
 /// exp(u·u) + exp(v·v) − 2·exp(u·v) from a = u·u, b = v·v and s = ‖u − v‖², without ∞ − ∞.
 pub fn exponential_distance(a: f64, b: f64, s: f64) -> f64 {
-    exponential_distance_by_gap(a.max(b), if a == b { 0.0 } else { a - b }, s)
+    // If a and b are both infinite, a − b would be NaN.
+    let gap = if a == b { 0.0 } else { a - b };
+    exponential_distance_by_gap(a.max(b), gap, s)
 }
 
-/// [`exponential_distance`], from the greater of a and b, and a − b.
+/// [`exponential_distance`], from `greater` = max(a, b) and `gap` = a − b.
 pub fn exponential_distance_by_gap(greater: f64, gap: f64, s: f64) -> f64 {
     // With h = |a − b|/2, the distance is exp(max(a, b)) · t, where t = (exp(−h) − 1)² − 2·exp(−h)·(exp(−s/2) − 1).
     // Neither term of t is negative, so nothing cancels.
     let half_gap = gap.abs() / 2.0;
     let t = (-half_gap).exp_m1().powi(2) - 2.0 * (-half_gap).exp() * (-s / 2.0).exp_m1();
+    // exp(max(a, b)) may overflow where its product with t does not, so its square root is applied twice. Even that may
+    // be infinite, so a distance of 0 is returned without multiplying.
     let root = (greater / 2.0).exp();
     if s == 0.0 || t == 0.0 {
         0.0
@@ -80,7 +87,7 @@ pub fn exponential_distance_by_gap(greater: f64, gap: f64, s: f64) -> f64 {
     }
 }
 
-/// One product with its epilogue. Both operands have the same width.
+/// One product with its epilogue. Both operands have the same number of features.
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
     /// Gives the tile's rows.
@@ -89,14 +96,15 @@ pub struct Job<'a> {
     pub right: Operand<'a>,
     /// Makes the entries.
     pub epilogue: Epilogue<'a>,
-    /// Marks samples of the left and of the right operand. An empty list marks none. A product or a distance
-    /// that involves a marked sample depends on the two rows' values alone, whichever side and tile each is in.
-    /// So equal samples, if all are marked, tie exactly.
+    /// For the left operand and for the right one, marks each sample whose row equals another. An empty list marks
+    /// none. A product or a distance that involves a marked sample depends on the two rows' values alone, whichever
+    /// side and tile each is in. So equal samples, if all are marked, tie exactly.
     pub repeated: [&'a [bool]; 2],
-    /// The jobs of a group have one width, and are neighbours in a call.
+    /// Its place in a GPU's batch. The jobs of one batch have the same number of features, and are consecutive in a
+    /// call.
     pub batch_position: BatchPosition,
-    /// Whether a GPU may take the products behind f32 distances on its tensor cores. They are then about 1e-6 too small,
-    /// and the pair (i, j) may differ from (j, i) in its last bits.
+    /// Whether, for distances at f32, a GPU may *split* each value into two f16 and multiply those on its tensor cores.
+    /// The products are then about 1e-6 too small, and the pair (i, j) may differ from (j, i) in its last bits.
     pub may_split: bool,
 }
 
@@ -146,7 +154,7 @@ impl BatchPosition {
 pub struct Placement<'a> {
     /// What to compute.
     pub job: Job<'a>,
-    /// One of the call's stacks.
+    /// An index into the `stacks` of [`TileOps::fill_all`].
     pub stack: usize,
     /// A row of that stack, which no other job has.
     pub row: usize,
@@ -185,18 +193,19 @@ pub struct Kernel<'a> {
 
 /// Fills stacks with tiles.
 pub trait TileOps {
-    /// Stores `tile` of each job in its row, from column `start`. Neighbours in `jobs` that
-    /// [`share_a_product`] pay for it once.
+    /// Computes `tile` of each job, and stores it in the job's stack row, from column `start`. If consecutive jobs
+    /// [`share_a_product`], that product is computed once.
     fn fill_all(
         &self,
-        jobs: &[Placement],
+        placements: &[Placement],
         tile: &Tile,
         stacks: &mut [&mut Stack],
         start: usize,
     ) -> Result<()>;
 
     /// Applies kernel k to the squared distances of `tile` in row k of a wide stack, in place, and rounds
-    /// them to the narrow type. Gives each row's sums over the tile's rows, then over its columns.
+    /// them to the narrow type. For each kernel in turn, it returns the sum of each of the tile's rows, and then of
+    /// each of its columns.
     fn kernelise(&self, kernels: &[Kernel], tile: &Tile, stack: &mut Stack, start: usize)
     -> Result<Vec<f64>>;
 }

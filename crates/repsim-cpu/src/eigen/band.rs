@@ -24,7 +24,8 @@ impl Band {
         self.size
     }
 
-    /// Each column has 3·`EDGE` entries, of which the first is in row `col` − `EDGE`.
+    /// Each column has 3·`EDGE` entries, of which the first is in row `col` − `EDGE`. So this is
+    /// `col`·3·`EDGE` + `row` − (`col` − `EDGE`), rearranged so that no step is negative.
     #[inline(always)]
     const fn index(row: usize, col: usize) -> usize {
         col * (3 * EDGE - 1) + row + EDGE
@@ -47,7 +48,8 @@ impl Band {
         &mut lines[0]
     }
 
-    /// Copies the band's part of the eight columns from `first`, and mirrors it. `rows` starts at the diagonal.
+    /// Sets the band's entries in the eight columns from `first`, and their mirror images above the diagonal. `rows`
+    /// holds those columns of the matrix, from row `first` down.
     pub fn copy_columns(&mut self, first: usize, rows: &[Line]) {
         for col in 0..EDGE {
             for row in col..rows.len().min(col + EDGE + 1) {

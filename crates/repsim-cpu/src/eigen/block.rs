@@ -12,7 +12,7 @@ pub type Block = [Line; EDGE];
 
 pub const ZERO: Block = [[0.0; EDGE]; EDGE];
 
-/// For [`add_scaled`]: the product is rounded before it is added, with or without the CPU's FMA.
+/// The value of `FUSED` that rounds a product before it is added, even on a processor with fused multiply-adds.
 pub const UNFUSED: bool = false;
 
 /// sum + factor·line.
@@ -37,7 +37,7 @@ fn add_product_with<const FUSED: bool>(sum: &mut Block, a: impl Fn(usize, usize)
     let (halves, _) = sum.as_chunks_mut::<HALF>();
     for (half, rows) in halves.iter_mut().enumerate() {
         let mut accumulators = *rows;
-        // Each half loads B afresh, since the compiler cannot see through `black_box`.
+        // `black_box` makes each half load B afresh, so the compiler keeps none of B in registers between halves.
         let b = std::hint::black_box(b);
         for k in 0..EDGE {
             for i in 0..HALF {
@@ -83,6 +83,7 @@ pub fn scaled_transpose(a: &Block, factor: f64) -> Block {
     std::array::from_fn(|i| std::array::from_fn(|j| factor * a[j][i]))
 }
 
+/// a·b. The terms are added as a tree, by halving the vector, so that few additions wait for each other.
 #[inline(always)]
 pub fn dot(a: &Line, b: &Line) -> f64 {
     let pair = |i: usize| a[i] * b[i] + a[i + 4] * b[i + 4];

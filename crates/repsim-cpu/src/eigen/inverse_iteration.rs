@@ -9,7 +9,8 @@ use super::block::{EDGE, Line};
 use super::tridiagonal::Tridiagonal;
 
 /// Writes a unit eigenvector z for each of eight eigenvalues λ into the columns of `rows`. Returns each residual
-/// ‖Tz − λz‖, without a rounding error of the order of ε·`largest_eigenvalue`.
+/// ‖Tz − λz‖ as it would be in exact arithmetic. The caller must allow for a further rounding error of the order of
+/// ε·`largest_eigenvalue`.
 #[inline(always)]
 pub fn eigenvectors(
     matrix: &Tridiagonal,
@@ -22,7 +23,7 @@ pub fn eigenvectors(
     let from_top = matrix.pivots(eigenvalues, min_pivot, 0..size);
     let from_bottom = matrix.pivots(eigenvalues, min_pivot, (0..size).rev());
 
-    // Each lane's r and |γ|.
+    // Each lane's r and |γ|. If the eliminations meet in row i, γ is the sum of their pivots there, less Tᵢᵢ − λ.
     let mut twist_rows = [0; EDGE];
     let mut twist_pivots = [f64::INFINITY; EDGE];
     for i in 0..size {
@@ -49,7 +50,8 @@ pub fn eigenvectors(
     }
 
     let inverse_lengths = normalise_columns(&mut rows[..size]);
-    // A vector that overflowed keeps the residual NaN, which the caller takes as inaccurate.
+    // Before it was normalised, z had the residual |γ|. A vector that overflowed has the inverse length 0 or NaN. Its
+    // residual stays NaN, which the caller takes as inaccurate.
     let mut residuals = [f64::NAN; EDGE];
     for lane in 0..EDGE {
         if inverse_lengths[lane] > 0.0 {

@@ -68,18 +68,19 @@ pub fn leading(
 
     let count = choose_count(&values);
     let mut vectors = Array2::zeros((count, size));
-    // A group is a column of blocks that holds eight vectors. Its extra block of zeros is for the back-transformation.
+    // A *group* is a `size` × 8 matrix, stored as 8 × 8 blocks, with one vector in each of its columns, or *lanes*. It
+    // ends with an extra block of zeros, since the reflections of `back_transform` may overhang its last row.
     let blocks_per_group = size.div_ceil(EDGE) + 1;
     let mut batch = Buffer::<Block>::new(BATCH / EDGE * blocks_per_group)?;
 
     for batch_start in (0..count).step_by(BATCH) {
         let mut groups = Vec::new();
-        for (first, group) in (batch_start..count)
+        for (group_start, group) in (batch_start..count)
             .step_by(EDGE)
             .zip(batch.chunks_mut(blocks_per_group))
         {
             // The last group's spare lanes repeat the last eigenvalue.
-            let group_values = std::array::from_fn(|lane| values[(first + lane).min(count - 1)]);
+            let group_values = std::array::from_fn(|lane| values[(group_start + lane).min(count - 1)]);
             let residuals = isa.run(
                 #[inline(always)]
                 || {
@@ -91,7 +92,7 @@ pub fn leading(
                     )
                 },
             );
-            for (index, residual) in (first..count).zip(residuals) {
+            for (index, residual) in (group_start..count).zip(residuals) {
                 if !is_accurate(&values, index, residual) {
                     return Ok(None);
                 }

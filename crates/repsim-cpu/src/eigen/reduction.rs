@@ -1,4 +1,5 @@
-//! Steps 1 and 2 together: A = QTQᵀ, where T is tridiagonal and has the eigenvalues of the symmetric matrix A.
+//! The solver's steps 1 (`to_band`) and 2 (`to_tridiagonal`) together:
+//! A = QTQᵀ, where T is tridiagonal and has the eigenvalues of the symmetric matrix A.
 //!
 //! Q is orthogonal: it is the product of all the Householder reflections.
 //!
@@ -26,10 +27,10 @@ pub struct Reduction {
 }
 
 impl Reduction {
-    /// Buffers that do not keep all of Q, so that [`Self::back_transform`] must not be called.
+    /// Buffers that do not keep the reflections of step 2. [`Self::back_transform`] must not be called on them.
     pub fn for_eigenvalues(isa: Isa, max_size: usize) -> Result<Self> {
-        let band_reflections = 0;
-        Self::new(isa, max_size, band_reflections)
+        let band_reflection_count = 0;
+        Self::new(isa, max_size, band_reflection_count)
     }
 
     /// Buffers that keep Q.
@@ -37,11 +38,11 @@ impl Reduction {
         Self::new(isa, max_size, to_tridiagonal::reflection_count(max_size))
     }
 
-    fn new(isa: Isa, max_size: usize, band_reflections: usize) -> Result<Self> {
+    fn new(isa: Isa, max_size: usize, band_reflection_count: usize) -> Result<Self> {
         Ok(Self {
             isa,
             size: 0,
-            band_reflections: Buffer::new(band_reflections)?,
+            band_reflections: Buffer::new(band_reflection_count)?,
             triangle: Buffer::new(to_band::triangle_len(max_size))?,
         })
     }
@@ -53,6 +54,7 @@ impl Reduction {
 
         let mut scratch = Buffer::<Block>::new(to_band::SCRATCH_COLUMNS * size.div_ceil(EDGE))?;
         let mut band = Band::new(size);
+        // The const argument of `to_band::reduce` says whether to use fused multiply-adds.
         if self.isa.has_fused_multiply_add() {
             self.isa.run(
                 #[inline(always)]
@@ -69,8 +71,8 @@ impl Reduction {
         ))
     }
 
-    /// Multiplies by Q, which turns eigenvectors of T into those of A. Each group is a column of blocks that holds
-    /// eight vectors, and ends with at least eight rows of zeros.
+    /// Multiplies by Q, which turns eigenvectors of T into those of A. Each group is a matrix of eight columns,
+    /// stored as 8 × 8 blocks, with a vector in each column. It ends with at least eight rows of zeros.
     pub fn back_transform(&self, groups: &mut [&mut [Block]]) {
         if self.isa.has_fused_multiply_add() {
             self.isa.run(

@@ -2,9 +2,10 @@
 //!
 //! The QR decomposition of the blocks below a diagonal block gives eight Householder reflections. Their product is
 //! I − UTUᵀ (the compact WY form), with one reflection's vector in each column of U, and T upper triangular.
+//! This T is not the tridiagonal matrix of the other steps.
 //!
-//! Reflecting both sides of A subtracts UWᵀ + WUᵀ from it, where W = Y − ½UTᵀUᵀY and Y = AUT.
-//! V is the previous step's U.
+//! Reflecting both sides of A subtracts UWᵀ + WUᵀ from it, where W = Y − ½UTᵀUᵀY and Y = AUT. That change is deferred
+//! until the next column of blocks has a U of its own. The older U is then called V, and the change is VWᵀ + WVᵀ.
 //!
 //! A `triangle` holds the blocks of A's lower triangle, one column of blocks after another.
 
@@ -37,10 +38,11 @@ pub fn pack_triangle(matrix: &[f64], size: usize, triangle: &mut [Block]) {
 /// Copies the block whose first entry is (`top`, `left`).
 #[inline]
 fn pack_block(matrix: &[f64], size: usize, top: usize, left: usize, block: &mut Block) {
-    // No reflection mixes the zeros that pad the last blocks with the rest.
+    // Zeros pad the blocks that overhang the matrix. They do no harm, since no reflection mixes them with the rest.
     *block = ZERO;
     for (i, line) in (top..size).zip(block) {
-        if left < top {
+        let is_below_diagonal = left < top;
+        if is_below_diagonal {
             line.copy_from_slice(&matrix[i * size + left..][..EDGE]);
         } else {
             for (j, entry) in (left..size).zip(line) {
@@ -51,10 +53,9 @@ fn pack_block(matrix: &[f64], size: usize, top: usize, left: usize, block: &mut 
 }
 
 /// Writes the band into `band`, and leaves the reflections in `triangle`: in each column of blocks, −T and then U.
-/// `scratch` must start as zeros.
 ///
-/// Reflecting both sides changes A by −VWᵀ − WVᵀ, where V is that step's U. The change is deferred to the next step,
-/// so that one pass over the triangle both applies it and computes the next AU.
+/// Deferring each column's change lets one pass over the triangle both apply it and compute the next column's AU.
+/// `scratch` must start as zeros, so that the first column has no change to apply.
 #[inline(always)]
 pub fn reduce<const FUSED: bool>(mut triangle: &mut [Block], scratch: &mut [Block], band: &mut Band) {
     let block_rows = scratch.len() / SCRATCH_COLUMNS;
@@ -62,15 +63,15 @@ pub fn reduce<const FUSED: bool>(mut triangle: &mut [Block], scratch: &mut [Bloc
     let (mut v, mut w) = deferred.split_at_mut(block_rows);
     let (mut u, mut au) = current.split_at_mut(block_rows);
 
-    for step in 0..block_rows {
-        let next = step + 1;
-        let (column, trailing) = triangle.split_at_mut(block_rows - step);
+    for block_col in 0..block_rows {
+        let next = block_col + 1;
+        let (column, trailing) = triangle.split_at_mut(block_rows - block_col);
 
-        update_column::<FUSED>(column, &v[step..], &w[step..]);
+        update_column::<FUSED>(column, &v[block_col..], &w[block_col..]);
         if next < block_rows {
             factorise_qr::<FUSED>(column[1..].as_flattened_mut(), u[next..].as_flattened_mut());
         }
-        band.copy_columns(step * EDGE, column.as_flattened());
+        band.copy_columns(block_col * EDGE, column.as_flattened());
 
         au.fill(ZERO);
         update_and_multiply::<FUSED>(trailing, &v[next..], &w[next..], &u[next..], &mut au[next..]);
@@ -80,7 +81,7 @@ pub fn reduce<const FUSED: bool>(mut triangle: &mut [Block], scratch: &mut [Bloc
         column[0] = t.map(|line| line.map(|entry| -entry));
         column[1..].copy_from_slice(&u[next..]);
 
-        // U and the new W are the next step's deferred change.
+        // `au` now holds the new W. With U, it is the change that is deferred to the next column.
         std::mem::swap(&mut v, &mut u);
         std::mem::swap(&mut w, &mut au);
         triangle = trailing;
@@ -136,22 +137,23 @@ fn factorise_qr<const FUSED: bool>(panel: &mut [Line], u: &mut [Line]) {
         for line in &panel[col..] {
             dots = add_scaled::<FUSED>(dots, line[col], line);
         }
-        let Householder { length, scale } = Householder::new(panel[col][col], dots[col]);
+        let Householder { signed_norm, scale } = Householder::new(panel[col][col], dots[col]);
 
-        // −uᵀ times the panel. The earlier columns are finished, and do not change.
-        let mut change = add_scaled::<FUSED>(dots, length, &panel[col]).map(|dot| -scale * dot);
+        // The reflection adds u·`change` to the panel P, where `change` is −uᵀP. The earlier columns are finished, so
+        // their change is 0.
+        let mut change = add_scaled::<FUSED>(dots, signed_norm, &panel[col]).map(|dot| -scale * dot);
         change[..col].fill(0.0);
 
-        panel[col][col] += length;
+        panel[col][col] += signed_norm;
         for (line, u_row) in panel[col..].iter_mut().zip(&mut u[col..]) {
             u_row[col] = scale * line[col];
             *line = add_scaled::<FUSED>(*line, u_row[col], &change);
         }
-        panel[col][col] = -length;
+        panel[col][col] = -signed_norm;
     }
 }
 
-/// The T for which the product of the reflections is I − UTUᵀ.
+/// The T for which the product of the reflections is I − UTUᵀ. Its inverse is I plus the strict upper triangle of UᵀU.
 #[inline(always)]
 fn triangular_factor<const FUSED: bool>(u: &[Block]) -> Block {
     let mut gram = ZERO;
@@ -189,18 +191,18 @@ fn turn_into_w<const FUSED: bool>(au: &mut [Block], u: &[Block], t: &Block) {
 }
 
 /// Turns eigenvectors of the band into those of A, by the reflections that [`reduce`] left in `triangle`. Each group
-/// is a column of blocks, and holds eight vectors.
+/// is a matrix of eight columns, stored as blocks, with a vector in each column.
 #[inline(always)]
 pub fn back_transform<const FUSED: bool>(mut triangle: &[Block], groups: &mut [&mut [Block]], size: usize) {
     let block_rows = size.div_ceil(EDGE);
-    for step in (0..block_rows).rev() {
-        let (earlier_columns, column) = triangle.split_at(triangle.len() - (block_rows - step));
+    for block_col in (0..block_rows).rev() {
+        let (earlier_columns, column) = triangle.split_at(triangle.len() - (block_rows - block_col));
         let minus_t = &column[0];
         let u = &column[1..];
 
         // Each group's vectors Z become Z − UTUᵀZ.
         for group in groups.iter_mut() {
-            let z = &mut group[step + 1..];
+            let z = &mut group[block_col + 1..];
             let mut ut_z = ZERO;
             for (u_block, z_block) in u.iter().zip(z.iter()) {
                 add_transposed_product::<FUSED>(&mut ut_z, u_block, z_block);

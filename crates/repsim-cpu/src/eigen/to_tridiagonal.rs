@@ -11,7 +11,7 @@ use super::block::{Block, EDGE, Line, UNFUSED, add_scaled, dot};
 use super::householder::Householder;
 use super::tridiagonal::Tridiagonal;
 
-/// How many sweeps are long enough to have a reflection at this depth.
+/// How many sweeps have a reflection at this depth: those whose column + `depth` is a row of the matrix.
 #[inline(always)]
 fn reflections_at(depth: usize, size: usize) -> usize {
     size - depth
@@ -34,16 +34,17 @@ pub fn reduce(mut band: Band, reflections: &mut [Line]) -> Tridiagonal {
     let size = band.size();
     for col in 0..size {
         let mut u = clear_column(&mut band, col + 1, col);
-        let mut index = col;
-        for first in (col + 1..size).step_by(EDGE) {
-            if let Some(stored) = reflections.get_mut(index) {
+        // Within a depth, this sweep's reflection is number `col`. Each step down skips one depth's reflections.
+        let mut reflection_index = col;
+        for first_row in (col + 1..size).step_by(EDGE) {
+            if let Some(stored) = reflections.get_mut(reflection_index) {
                 *stored = u;
             }
-            let depth = first - col;
-            index += reflections_at(depth, size);
+            let depth = first_row - col;
+            reflection_index += reflections_at(depth, size);
 
-            apply_reflection(&mut band, first, &u);
-            u = clear_bulge(&mut band, first);
+            apply_reflection(&mut band, first_row, &u);
+            u = clear_bulge(&mut band, first_row);
         }
     }
 
@@ -53,14 +54,15 @@ pub fn reduce(mut band: Band, reflections: &mut [Line]) -> Tridiagonal {
     }
 }
 
-/// Reflects the eight entries of a column from `row` down onto the first of them. Returns the reflection's vector.
+/// Applies the reflection that zeroes the seven entries of a column below `row`. Returns the reflection's vector.
 #[inline(always)]
 fn clear_column(band: &mut Band, row: usize, col: usize) -> Line {
+    // `take` leaves zeros in the band, of which the first is then replaced.
     let mut x = std::mem::take(band.line(row, col));
-    let Householder { length, scale } = Householder::new(x[0], dot(&x, &x));
-    band.line(row, col)[0] = -length;
+    let Householder { signed_norm, scale } = Householder::new(x[0], dot(&x, &x));
+    band.line(row, col)[0] = -signed_norm;
 
-    x[0] += length;
+    x[0] += signed_norm;
     add_scaled::<UNFUSED>([0.0; EDGE], scale, &x)
 }
 
@@ -74,42 +76,42 @@ fn block_times(band: &mut Band, row: usize, col: usize, u: &Line) -> Line {
     sum
 }
 
-/// Applies I − uuᵀ to both sides of the diagonal block A that starts at `first`, and to the right of the block B below
-/// it. A becomes A − uwᵀ − wuᵀ, and B becomes B − Buuᵀ, which is the bulge. Here w = Au − ½(uᵀAu)u.
+/// Applies H = I − uuᵀ to the diagonal block A that starts at `first_row`, and to the block B below it. A becomes
+/// HAH = A − uwᵀ − wuᵀ, where w = Au − ½(uᵀAu)u. B becomes BH = B − Buuᵀ, which is the bulge.
 #[inline(always)]
-fn apply_reflection(band: &mut Band, first: usize, u: &Line) {
-    let below = first + EDGE;
-    let au = block_times(band, first, first, u);
-    let bu = block_times(band, below, first, u);
+fn apply_reflection(band: &mut Band, first_row: usize, u: &Line) {
+    let below = first_row + EDGE;
+    let au = block_times(band, first_row, first_row, u);
+    let bu = block_times(band, below, first_row, u);
     let w = add_scaled::<UNFUSED>(au, -0.5 * dot(u, &au), u);
 
     for k in 0..EDGE {
-        let a_column = band.line(first, first + k);
+        let a_column = band.line(first_row, first_row + k);
         *a_column = add_scaled::<UNFUSED>(add_scaled::<UNFUSED>(*a_column, -w[k], u), -u[k], &w);
-        let b_column = band.line(below, first + k);
+        let b_column = band.line(below, first_row + k);
         *b_column = add_scaled::<UNFUSED>(*b_column, -u[k], &bu);
     }
 }
 
-/// Clears the first column of the bulge below the diagonal block that starts at `first`, and reflects the bulge's
+/// Clears the first column of the bulge below the diagonal block that starts at `first_row`, and reflects the bulge's
 /// other columns too. Returns the reflection's vector.
 #[inline(always)]
-fn clear_bulge(band: &mut Band, first: usize) -> Line {
-    let below = first + EDGE;
-    let u = clear_column(band, below, first);
+fn clear_bulge(band: &mut Band, first_row: usize) -> Line {
+    let below = first_row + EDGE;
+    let u = clear_column(band, below, first_row);
     for k in 1..EDGE {
-        let column = band.line(below, first + k);
+        let column = band.line(below, first_row + k);
         *column = add_scaled::<UNFUSED>(*column, -dot(&u, column), &u);
 
         // The next sweep's diagonal block starts one row further down, so it reads the mirror image of this entry.
         let top_entry = column[0];
-        band.set(first + k, below, top_entry);
+        band.set(first_row + k, below, top_entry);
     }
     u
 }
 
 /// Turns eigenvectors of the tridiagonal matrix into those of the band, by the reflections that [`reduce`] stored. Each
-/// group is a column of blocks, and holds eight vectors.
+/// group is a matrix of eight columns, stored as blocks, with a vector in each column.
 ///
 /// It goes depth by depth, and within a depth from the last sweep to the first. So each reflection finds all but one of
 /// its rows in the cache. This differs from the reverse of [`reduce`]'s order only for reflections that share no row,
@@ -118,9 +120,9 @@ fn clear_bulge(band: &mut Band, first: usize) -> Line {
 pub fn back_transform<const FUSED: bool>(mut reflections: &[Line], groups: &mut [&mut [Block]], size: usize) {
     for depth in (1..size).step_by(EDGE) {
         let (at_this_depth, deeper) = reflections.split_at(reflections_at(depth, size));
-        for (first, &u) in (depth..size).zip(at_this_depth).rev() {
+        for (first_row, &u) in (depth..size).zip(at_this_depth).rev() {
             for group in groups.iter_mut() {
-                reflect_rows::<FUSED>(&mut group.as_flattened_mut()[first..][..EDGE], &u);
+                reflect_rows::<FUSED>(&mut group.as_flattened_mut()[first_row..][..EDGE], &u);
             }
         }
         reflections = deeper;

@@ -24,20 +24,21 @@ impl Tridiagonal {
         self.diagonal.iter().copied().fold(0.0, f64::max)
     }
 
-    /// Each row's pivots in T − λI, for eight shifts λ. `row_order` eliminates from the top down or from the bottom up.
+    /// Each row's pivots in T − λI, for eight shifts λ. The rows are eliminated in `row_order`: top down, or bottom up.
     /// A pivot of a smaller magnitude than `min_pivot` is replaced by `min_pivot`.
     #[inline(always)]
     pub fn pivots(&self, shifts: &Line, min_pivot: f64, row_order: impl Iterator<Item = usize>) -> Vec<Line> {
         let mut pivots = vec![[0.0; EDGE]; self.size()];
         let mut previous_row = None;
+        // The first row divides 0 by this, so any value but 0 would do.
         let mut pivot = [1.0; EDGE];
         for row in row_order {
-            let coupling_squared = match previous_row {
+            let subdiagonal_squared = match previous_row {
                 Some(previous) => self.subdiagonal[row.min(previous)].powi(2),
                 None => 0.0,
             };
             for lane in 0..EDGE {
-                let next = (self.diagonal[row] - shifts[lane]) - coupling_squared / pivot[lane];
+                let next = (self.diagonal[row] - shifts[lane]) - subdiagonal_squared / pivot[lane];
                 pivot[lane] = if next.abs() < min_pivot { min_pivot } else { next };
             }
             pivots[row] = pivot;

@@ -4,7 +4,8 @@ use ndarray::{Array2, ArrayView2, Axis};
 
 /// Each column less its mean.
 pub fn centre_columns(x: ArrayView2<f64>) -> Array2<f64> {
-    // Without the first step, a constant column would keep the rounding error of its mean.
+    // Subtracting the first row makes a constant column exactly 0. Otherwise it would keep the rounding error of its
+    // mean.
     let x = &x - &x.row(0);
     &x - x.sum_axis(Axis(0)) / x.nrows() as f64
 }

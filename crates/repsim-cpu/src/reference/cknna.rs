@@ -43,6 +43,7 @@ fn masked_hsic(x: &Side, y: &Side) -> f64 {
     let l = &y.cosines * &mask;
 
     let n = mask.nrows() as f64;
+    // tr(KL) + (1ᵀK1)(1ᵀL1)/((n − 1)(n − 2)) − 2·1ᵀKL1/(n − 2).
     let kl = k.dot(&l);
     kl.diag().sum() + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * kl.sum() / (n - 2.0)
 }

@@ -45,8 +45,8 @@ pub fn gaussian_distances_squared(squared: ArrayView2<f64>, sigmas: &[f64]) -> A
 
 /// exp(u·u) + exp(v·v) − 2·exp(u·v), for u = Ωᵀx and v = Ωᵀw, where Ω is the projection `omega`.
 ///
-/// With δ = u − v taken from x − w, it is exp(u·v)·(expm1(u·δ) + expm1(−v·δ)). The first orders of the two terms add up
-/// to δ·δ, and are taken out so that nothing cancels for close pairs.
+/// With δ = u − v, computed as Ωᵀ(x − w), it is exp(u·v)·(expm1(u·δ) + expm1(−v·δ)). For close pairs, the first-order
+/// terms u·δ and −v·δ nearly cancel. So their sum is computed as δ·δ, and only the higher orders are added to it.
 pub fn exponential_distances_squared(
     x: ArrayView2<f64>,
     w: ArrayView2<f64>,

@@ -40,8 +40,8 @@ pub struct Pair<'a> {
     pub layers: [ArrayView2<'a, f64>; 2],
     /// The samples to score, which may repeat. The median distance of `cka-rbf` is still that of all the samples.
     pub rows: Vec<usize>,
-    /// Whether to leave out the pairs that two copies of one row make. Debiased CKA then keeps the centring
-    /// of all the samples.
+    /// Whether to leave out the pair of a sample with its own copy, where `rows` repeats it. Debiased CKA is then
+    /// centred over all the samples, and not over `rows`.
     pub distinct_pairs: bool,
     /// For `cka-rbf`, the kernel's width, as a multiple of the median distance.
     pub bandwidth: f64,
@@ -95,7 +95,7 @@ impl<'a> Pair<'a> {
         self.layers.map(|layer| layer.select(Axis(0), &self.rows))
     }
 
-    /// The entries of a matrix over all samples, at each pair of the samples to score.
+    /// The upper triangle of `matrix` for the samples to score, as a flat list. `matrix` is over all the samples.
     fn condensed(&self, matrix: &Array2<f64>) -> Vec<f64> {
         let mut entries = Vec::new();
         for (position, &i) in self.rows.iter().enumerate() {

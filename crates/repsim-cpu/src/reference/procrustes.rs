@@ -18,6 +18,7 @@ pub fn score(pair: &Pair) -> f64 {
 pub fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, center: bool, scale: bool) -> f64 {
     let x = prepare(x, center, scale);
     let y = prepare(y, center, scale);
+    // `is_normal` is false for 0, for a subnormal, for an infinity and for NaN.
     if !(squared_norm(&x).is_normal() && squared_norm(&y).is_normal()) {
         return f64::NAN;
     }
@@ -28,7 +29,7 @@ pub fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, center: bool, scale: b
 
 fn prepare(x: ArrayView2<f64>, center: bool, scale: bool) -> Array2<f64> {
     let x = if center { centre_columns(x) } else { x.to_owned() };
-    // The score depends on XXᵀ alone, and a narrower layer is quicker to decompose.
+    // The score depends on X only through XXᵀ. `narrowed` keeps that, with fewer columns to decompose.
     let x = svd::narrowed(x.view());
     if scale { &x / squared_norm(&x).sqrt() } else { x }
 }

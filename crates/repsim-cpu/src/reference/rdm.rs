@@ -33,7 +33,8 @@ pub fn normalise(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
     x
 }
 
-/// The distance between two [`normalise`]d rows. For unit rows, ‖u − v‖²/2 equals 1 − u·v, and does not split ties.
+/// The distance between two [`normalise`]d rows. For unit rows, ‖u − v‖²/2 equals 1 − u·v, but is exactly 0 for
+/// equal rows, so those tie.
 pub fn distance(metric: Metric, u: ArrayView1<f64>, v: ArrayView1<f64>) -> f64 {
     let difference = &u - &v;
     let squared = difference.dot(&difference);
@@ -54,7 +55,7 @@ pub fn sort_keys(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
     let unit = normalise(metric, x);
     let keys = Array2::from_shape_fn(distances.dim(), |(i, j)| {
         let is_far = distances[(i, j)] > 0.5;
-        // Unlike a negation, subtracting from 0 never gives −0.
+        // `total_cmp` tells −0 from 0. Unlike a negation, subtracting from 0 never gives −0.
         let value = if is_far {
             0.0 - unit.row(i).dot(&unit.row(j))
         } else {
@@ -69,8 +70,8 @@ pub fn sort_keys(metric: Metric, x: ArrayView2<f64>) -> Array2<f64> {
     keys.mapv(|key| sorted.partition_point(|other| *other < key) as f64)
 }
 
-/// For unit rows u and v, orders cosine distances by ‖u − v‖²/2 up to 1/2, and by −u·v beyond, since each keeps its
-/// digits there.
+/// Orders the cosine distances of unit rows u and v. `value` is ‖u − v‖²/2 for a distance up to 1/2, and −u·v for a
+/// *far* one, since each formula is the more precise in its range. Far pairs sort after all others.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct CosineKey {
     is_far: bool,

@@ -20,6 +20,7 @@ pub fn score(pair: &Pair) -> f64 {
 /// Each target's correlation with its predictions, averaged over the folds. A constant target has NaN.
 pub fn per_target(pair: &Pair) -> Array1<f64> {
     let [x, y] = pair.chosen_rows();
+    // A constant target's score starts as NaN, and so stays NaN as the folds are added.
     let mut scores = centre_columns(y.view()).map_axis(Axis(0), |target| {
         let is_constant = target.iter().all(|&value| value == 0.0);
         if is_constant { f64::NAN } else { 0.0 }
@@ -83,21 +84,24 @@ fn training_groups(pair: &Pair, fold: usize) -> Option<Vec<usize>> {
 /// The penalties to try for centred training rows, in ascending order: the rows' mean squared norm times 10⁻³, 10⁻², …,
 /// 10⁴. Lower powers are added until a penalty is at most a tenth of the median nonzero eigenvalue of XᵀX.
 fn penalties(x: &Array2<f64>) -> Vec<f64> {
-    let unit = x.pow2().sum() / x.nrows() as f64;
+    let mean_squared_norm = x.pow2().sum() / x.nrows() as f64;
 
     let mut eigenvalues: Vec<f64> = svd::singular_values(x.view())
         .iter()
         .map(|value| value * value)
         .collect();
     let largest = eigenvalues[0];
+    // Smaller eigenvalues are zeros with rounding error.
     eigenvalues.retain(|&value| value > 1e-13 * largest);
-    let median = median_of_sorted(&eigenvalues).unwrap_or(unit);
+    let median = median_of_sorted(&eigenvalues).unwrap_or(mean_squared_norm);
 
     let mut lowest_power = -3;
-    while 10f64.powi(lowest_power) * unit > median / 10.0 {
+    while 10f64.powi(lowest_power) * mean_squared_norm > median / 10.0 {
         lowest_power -= 1;
     }
-    (lowest_power..=4).map(|power| 10f64.powi(power) * unit).collect()
+    (lowest_power..=4)
+        .map(|power| 10f64.powi(power) * mean_squared_norm)
+        .collect()
 }
 
 /// Some samples of both layers.
@@ -122,7 +126,8 @@ impl Samples {
 
     /// These samples less the means of `train`. A column that has one value in both becomes exactly 0.
     fn centred_by(&self, train: &Self) -> Self {
-        // The first training row, once centred, is that row less the means.
+        // values − means = (values − first) + (first − means), for the first training row. Both terms are exactly 0 in
+        // a constant column.
         let centred = |values: &Array2<f64>, train: &Array2<f64>| {
             values - &train.row(0) + centre_columns(train.view()).row(0)
         };
@@ -176,7 +181,8 @@ impl Samples {
     }
 }
 
-/// The inverse of a positive definite matrix, by Gauss–Jordan elimination in place.
+/// The inverse of a positive definite matrix, by Gauss–Jordan elimination in place. Each column that is cleared
+/// is first replaced by that column of the identity, so that the same row operations turn it into the inverse's.
 fn inverse(mut matrix: Array2<f64>) -> Array2<f64> {
     for pivot in 0..matrix.nrows() {
         let divisor = std::mem::replace(&mut matrix[(pivot, pivot)], 1.0);
@@ -185,6 +191,7 @@ fn inverse(mut matrix: Array2<f64>) -> Array2<f64> {
             let factor = std::mem::take(&mut row[pivot]);
             row.scaled_add(-factor, &pivot_row);
         }
+        // The loop has spoiled the pivot's own row too.
         matrix.row_mut(pivot).assign(&pivot_row);
     }
     matrix

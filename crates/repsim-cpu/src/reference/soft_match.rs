@@ -23,6 +23,7 @@ fn unit_columns(layer: ArrayView2<f64>) -> Array2<f64> {
 }
 
 fn mean_of_maxima(matrix: &Array2<f64>, axis: Axis) -> f64 {
+    // `max` ignores the NaN that it starts from, so NaN remains only where there are no values.
     let maxima = matrix.fold_axis(axis, f64::NAN, |maximum, &value| maximum.max(value));
     maxima.mean().unwrap_or(f64::NAN)
 }

@@ -28,14 +28,14 @@ pub fn decompose(x: ArrayView2<f64>) -> Svd {
     // Each column of the matrix is a row of this array.
     let mut columns = narrowed(x).t().as_standard_layout().into_owned();
     let count = columns.nrows();
-    let negligible = 1e-30 * x.pow2().sum();
+    let negligible_squared_length = 1e-30 * x.pow2().sum();
 
     for _ in 0..MAX_SWEEPS {
         let mut any_rotated = false;
         for p in 0..count {
             for q in p + 1..count {
                 let (u, v) = columns.multi_slice_mut((s![p, ..], s![q, ..]));
-                any_rotated |= orthogonalise(u, v, negligible);
+                any_rotated |= orthogonalise(u, v, negligible_squared_length);
             }
         }
         if !any_rotated {
@@ -53,12 +53,17 @@ pub fn decompose(x: ArrayView2<f64>) -> Svd {
 }
 
 /// Rotates u and v in their plane so that they are orthogonal. Returns false, and leaves them alone, if they already
-/// are or if the squared length of one is `negligible`.
-fn orthogonalise(mut u: ArrayViewMut1<f64>, mut v: ArrayViewMut1<f64>, negligible: f64) -> bool {
+/// are, or if one of them is negligibly short.
+fn orthogonalise(
+    mut u: ArrayViewMut1<f64>,
+    mut v: ArrayViewMut1<f64>,
+    negligible_squared_length: f64,
+) -> bool {
     let uu = u.dot(&u);
     let vv = v.dot(&v);
     let uv = u.dot(&v);
-    let needs_rotation = uv.abs() > TOLERANCE * uu.sqrt() * vv.sqrt() && uu.min(vv) > negligible;
+    let needs_rotation =
+        uv.abs() > TOLERANCE * uu.sqrt() * vv.sqrt() && uu.min(vv) > negligible_squared_length;
     if !needs_rotation {
         return false;
     }
@@ -74,7 +79,8 @@ fn orthogonalise(mut u: ArrayViewMut1<f64>, mut v: ArrayViewMut1<f64>, negligibl
     true
 }
 
-/// A matrix with the same Gram matrix as `x`, and no more columns than rows, by Gram–Schmidt on the rows.
+/// A matrix with the same XXᵀ as `x`, and no more columns than rows. For a wide `x`, it holds the rows' coordinates in
+/// the orthonormal basis that Gram–Schmidt makes of them.
 pub fn narrowed(x: ArrayView2<f64>) -> Array2<f64> {
     let mut residuals = x.as_standard_layout().into_owned();
     let n = x.nrows();

@@ -1,8 +1,10 @@
 //! The GEMM kernel: left · rightᵀ, for operands that are packed as [`Strips`].
 //!
-//! The product is covered by *micro-tiles*, each a few rows by up to three registers, whose sums stay in registers.
-//! Every entry is summed in the same order wherever it lies, and with whichever fused instructions, so AVX-512, AVX2
-//! and NEON give the same bits.
+//! The product is covered by *micro-tiles*, whose sums stay in registers. A micro-tile is a few rows tall, and up to
+//! three vector registers wide. Its terms are summed in *runs* of [`RUN`].
+//!
+//! An entry's terms are added in the same order, by fused multiply-adds, wherever the entry lies and whatever the width
+//! of a register. So AVX-512, AVX2 and NEON give the same bits.
 
 #[cfg(target_arch = "aarch64")]
 use std::arch::aarch64::{float32x4_t, float64x2_t};
@@ -122,6 +124,7 @@ unsafe fn gemm<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
 
     for col in (0..right.rows).step_by(REGISTERS * V::LANES) {
         let registers = (right.rows - col).div_ceil(V::LANES).min(REGISTERS);
+        // The rows that need any of these columns. They start at a multiple of `ROWS`.
         let rows = match keep {
             Keep::All => 0..left.rows,
             Keep::Upper(margin) => 0..left.rows.min(col + registers * V::LANES + margin),
@@ -129,7 +132,7 @@ unsafe fn gemm<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
         };
 
         for first_term in terms.clone().step_by(RUN) {
-            let run = RUN.min(terms.end - first_term);
+            let run_len = RUN.min(terms.end - first_term);
             let right_columns =
                 [0, 1, 2].map(|register| right.address(col + register * V::LANES, first_term));
 
@@ -137,30 +140,32 @@ unsafe fn gemm<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
                 let mut micro_tile = MicroTile {
                     left: left.address(row, first_term),
                     right: right_columns,
-                    terms: run,
+                    terms: run_len,
                     out: out.as_mut_ptr().wrapping_add(row * stride + col),
                     stride,
                     overwrites: first_term == terms.start,
                     prefetch: part_of_next_run(right_columns, row / ROWS),
                 };
 
-                // A micro-tile on the diagonal does without the registers that lie wholly beyond it.
-                let needed = match keep {
+                // A micro-tile on the triangle's edge skips the registers whose columns lie wholly outside the
+                // triangle.
+                let needed_registers = match keep {
                     Keep::All => 0..registers,
                     Keep::Upper(margin) => row.saturating_sub(col + margin) / V::LANES..registers,
                     Keep::Lower(margin) => 0..(row + ROWS + margin - col).div_ceil(V::LANES).min(registers),
                 };
-                if needed.start > 0 {
-                    // At most two registers are left, and the second can only be the last.
+                if needed_registers.start > 0 {
+                    // The needed registers move to the front. They are [1, 2], [1] or [2], so a second one can only be
+                    // register 2. The entries after them are not read.
                     let last = right_columns[REGISTERS - 1];
-                    micro_tile.right = [right_columns[needed.start], last, last];
-                    micro_tile.out = micro_tile.out.wrapping_add(needed.start * V::LANES);
+                    micro_tile.right = [right_columns[needed_registers.start], last, last];
+                    micro_tile.out = micro_tile.out.wrapping_add(needed_registers.start * V::LANES);
                 }
 
                 // SAFETY: the caller vouches for the instructions. `ROWS` and `LANES` divide a strip, so a micro-tile
                 // stays within the padded rows and columns that `assert_in_bounds` found room for.
                 unsafe {
-                    match needed.end - needed.start {
+                    match needed_registers.end - needed_registers.start {
                         3 => multiply_micro_tile::<V, ROWS, 3>(micro_tile),
                         2 => multiply_micro_tile::<V, ROWS, 2>(micro_tile),
                         _ => multiply_micro_tile::<V, ROWS, 1>(micro_tile),
@@ -171,13 +176,14 @@ unsafe fn gemm<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
     }
 }
 
-/// Where the `turn`th micro-tile down a column starts to prefetch the right operand. Each takes a quarter of one
-/// register's next run, so twelve in turn fetch all of it.
+/// The micro-tiles below each other share the prefetching of the right operand's next run. This is where number `turn`
+/// of them starts. Each takes a quarter of the run for one of the three registers, so twelve of them fetch it all.
 #[inline(always)]
 fn part_of_next_run<T>(right_columns: [*const T; REGISTERS], turn: usize) -> *const T {
     let register = turn % REGISTERS;
     let quarter = turn / REGISTERS % 4;
-    right_columns[register].wrapping_add((RUN + quarter * RUN / 4) * STRIP)
+    let terms_ahead = RUN + quarter * RUN / 4;
+    right_columns[register].wrapping_add(terms_ahead * STRIP)
 }
 
 /// One run of the terms of a micro-tile.
@@ -219,8 +225,8 @@ unsafe fn multiply_micro_tile<V: Vector, const ROWS: usize, const WIDTH: usize>(
         prefetch,
     } = micro_tile;
 
-    // One column is prefetched for every four terms, which makes a quarter of a run.
     let mut sums = [[V::zero(); WIDTH]; ROWS];
+    // One term of the next run is prefetched for every four that are added, which makes this micro-tile's quarter.
     for group in 0..terms / 4 {
         prefetch_l2(prefetch.wrapping_add(group * STRIP));
         for k in 4 * group..4 * group + 4 {

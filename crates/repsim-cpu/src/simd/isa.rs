@@ -1,6 +1,6 @@
 //! Detects the processor's vector instructions, and runs code that is compiled for them.
 //!
-//! `pulp` does both. A dispatch by hand is no faster on any row of the benchmark.
+//! The `pulp` crate does both. A dispatch by hand is no faster on any row of the benchmark.
 
 use std::fmt;
 

@@ -12,7 +12,8 @@ pub const STRIP: usize = 16;
 /// A view of some rows of a packed matrix. Its first row starts a strip.
 #[derive(Clone, Copy)]
 pub struct Strips<'a, T> {
-    /// Strip after strip, each `depth` × 16. The last strip may end with the last column that is used.
+    /// Strip after strip, each `depth` columns of 16 values. After [`Self::skip_columns`], the slice starts within the
+    /// first strip, so it holds fewer than `depth` columns of the last.
     pub values: &'a [T],
     pub rows: usize,
     /// The number of columns in a whole strip.
@@ -61,7 +62,9 @@ impl Interleave for f32 {
     #[inline(always)]
     fn interleave(isa: Isa, rows: &[&[f32]; STRIP], strip: &mut [f32]) {
         let has_avx = !matches!(isa.level, super::isa::Level::Portable);
-        let avx_columns = if has_avx { strip.len() / STRIP / 4 * 4 } else { 0 };
+        let depth = strip.len() / STRIP;
+        // AVX transposes four columns at a time, and `interleave_from` takes the rest.
+        let avx_columns = if has_avx { depth / 4 * 4 } else { 0 };
         assert!(rows.iter().all(|row| row.len() >= avx_columns));
 
         for column in (0..avx_columns).step_by(4) {
@@ -102,7 +105,8 @@ unsafe fn transpose_8_by_4(rows: &[&[f32]; STRIP], first_row: usize, column: usi
     let r2 = _mm256_loadu2_m128(source(6), source(2));
     let r3 = _mm256_loadu2_m128(source(7), source(3));
 
-    // The unpacks and the shuffles transpose 4 × 4 values in each half of the registers.
+    // The unpacks and the shuffles transpose 4 × 4 values in each half of the registers. In each half, the mask 0x44
+    // takes the first two values of both arguments, and 0xee the last two.
     let t0 = _mm256_unpacklo_ps(r0, r1);
     let t1 = _mm256_unpackhi_ps(r0, r1);
     let t2 = _mm256_unpacklo_ps(r2, r3);

@@ -1,4 +1,7 @@
 //! Multiplies a band of a tile's rows, or of its columns, with the weights of all resamples in one GEMM.
+//!
+//! A *line* is a row or a column of the tile, and a *band* is up to [`BAND`] consecutive lines. A sample's *weight* is
+//! how often it occurs in a resample. An *upper* tile lacks the pairs on and below its diagonal, which count as 0.
 
 use std::ops::Range;
 
@@ -12,10 +15,10 @@ use crate::simd::{Keep, Product, STRIP};
 use crate::stack::tile_row;
 use crate::{Cpu, Stack};
 
-/// The number of a tile's rows, or of its columns, that are multiplied together. Either is called a *line*.
+/// The number of lines that are multiplied with the weights at one time.
 const BAND: usize = 64;
 
-/// The stack rows (a, b), whose tiles are multiplied entry by entry. If b is `None`, the term is a's tile alone.
+/// What is summed: the entrywise product of the tiles in the stack rows (a, b), or a's tile alone if b is `None`.
 pub type Term = (usize, Option<usize>);
 
 /// Cuts `0..lines` into bands.
@@ -44,8 +47,8 @@ pub struct Band<T> {
     staged: Vec<T>,
     /// One row for each line.
     panel: Panel<T>,
-    /// The sample that the panel's first column belongs to, counted from the tile's corner.
-    first_sample: usize,
+    /// How many entries were left off the start of every line. The weights must skip as many samples.
+    skipped_entries: usize,
     /// Resamples × [`BAND`].
     weighted_sums: Buffer<T>,
 }
@@ -55,11 +58,11 @@ impl<T: Real> Band<T> {
     pub fn concurrency(cpu: &Cpu, tile: &Tile, weights: Weights) -> usize {
         // An allowance for padding and for small vectors.
         const SLACK: usize = 512 << 10;
-        let staged = BAND * tile.cols.len() * size_of::<f64>();
-        let panel = staged;
-        let weighted_sums = BAND * weights.resamples() * size_of::<f64>();
-        let copy_of_sums = weighted_sums;
-        cpu.threads_within_budget(staged + panel + weighted_sums + copy_of_sums + SLACK)
+        let staged_bytes = BAND * tile.cols.len() * size_of::<f64>();
+        let panel_bytes = staged_bytes;
+        let sums_bytes = BAND * weights.resamples() * size_of::<f64>();
+        // The caller may copy the sums out of the band, so they count twice.
+        cpu.threads_within_budget(staged_bytes + panel_bytes + 2 * sums_bytes + SLACK)
     }
 
     pub fn new(tile: &Tile, weights: Weights) -> Result<Self> {
@@ -67,7 +70,7 @@ impl<T: Real> Band<T> {
         Ok(Self {
             staged: vec![T::ZERO; BAND * depth],
             panel: Panel::new(BAND, depth)?,
-            first_sample: 0,
+            skipped_entries: 0,
             weighted_sums: Buffer::new(weights.resamples().next_multiple_of(STRIP) * BAND)?,
         })
     }
@@ -75,10 +78,10 @@ impl<T: Real> Band<T> {
     /// Packs some rows of a term's tile.
     pub fn load_rows(&mut self, cpu: &Cpu, stacked: &Stacked<Stack>, (a, b): Term, rows: Range<usize>) {
         let tile = stacked.tile;
-        // An upper tile has nothing to the left of the band's first row.
+        // In an upper tile, these rows have no entries in the columns before `rows.start`.
         let first_col = if tile.upper { rows.start } else { 0 };
         let depth = tile.cols.len() - first_col;
-        self.first_sample = first_col;
+        self.skipped_entries = first_col;
 
         cpu.isa.run(
             #[inline(always)]
@@ -100,42 +103,45 @@ impl<T: Real> Band<T> {
     }
 
     /// Packs some columns of the tile in `stack_row`.
+    ///
+    /// They become the panel's rows, so row i of the tile becomes column i of the panel.
     pub fn load_columns(&mut self, stacked: &Stacked<Stack>, stack_row: usize, cols: Range<usize>) {
         let tile = stacked.tile;
-        // An upper tile has nothing below the band's last column.
+        // In an upper tile, these columns have no entries in the rows from `cols.end` on.
         let depth = if tile.upper {
             cols.end.min(tile.rows.len())
         } else {
             tile.rows.len()
         };
         let strip_count = cols.len().div_ceil(STRIP);
-        self.first_sample = 0;
+        self.skipped_entries = 0;
 
         let (packed, _) = self.panel.reshape(cols.len(), depth).as_chunks_mut::<STRIP>();
         for i in 0..depth {
+            // The tile stores its row i from column `row_first_col` on, and the band takes the part within `cols`.
             let row_first_col = tile.first_col(i);
             let first_col = row_first_col.clamp(cols.start, cols.end);
             let entries =
                 &tile_row(stacked, stack_row, i)[first_col - row_first_col..cols.end - row_first_col];
 
-            let mut across_band = [T::ZERO; BAND];
-            across_band[first_col - cols.start..cols.len()].copy_from_slice(entries);
-            let (by_strip, _) = across_band.as_chunks();
+            let mut padded_entries = [T::ZERO; BAND];
+            padded_entries[first_col - cols.start..cols.len()].copy_from_slice(entries);
+            let (by_strip, _) = padded_entries.as_chunks();
             for (strip, values) in by_strip.iter().enumerate().take(strip_count) {
                 packed[strip * depth + i] = *values;
             }
         }
     }
 
-    /// For each resample, the weighted sum along each line. `weights` are those of the samples that the lines
-    /// run along.
+    /// For each resample, the weighted sum along each line. For a band of rows, `weights` are those of the tile's
+    /// columns, and for a band of columns those of its rows.
     pub fn weighted_sums(
         &mut self,
         cpu: &Cpu,
         weights: &Panel<T>,
     ) -> impl Iterator<Item = &[T]> + use<'_, T> {
         let product = Product {
-            left: weights.strips().skip_columns(self.first_sample),
+            left: weights.strips().skip_columns(self.skipped_entries),
             right: self.panel.strips(),
             terms: 0..self.panel.depth(),
             keep: Keep::All,

@@ -1,5 +1,7 @@
 //! Weighted sums for a jackknife. Its samples fall into a few *classes*, within which every resample gives all samples
-//! the same weight. So one pass takes the sums by pairs of classes, and each resample adds up those that it keeps.
+//! the same weight. So one pass takes the sums by pairs of classes, and a resample's sum is a weighted sum of those.
+//!
+//! The sums are the dot products of the pairs of stack rows in `slots`, and perhaps each stack row's *total*.
 
 use std::ops::Range;
 
@@ -14,10 +16,11 @@ use crate::{Cpu, Stack, parallel};
 
 const MAX_CLASSES: usize = 20;
 
-/// With fewer pairs of samples to a pair of classes, adding up the classes would take longer than multiplying them.
+/// The least mean number of pairs of samples in a pair of classes. With fewer, combining the classes' sums for each
+/// resample would take longer than computing them.
 const MIN_PAIRS_PER_CLASS_PAIR: usize = 8;
 
-/// With fewer sums to a resample, one thread adds up the classes for all resamples.
+/// If a resample has fewer sums than this, one thread combines the classes' sums for all resamples.
 const MIN_SUMS_FOR_THREADS: usize = 1 << 12;
 
 /// The distance between staged rows. The extra 16 values keep them out of each other's cache sets.
@@ -40,7 +43,8 @@ impl Classes {
         Some(Self { rows, cols })
     }
 
-    /// `sums` has a row for each resample. Adds the slots' sums to each, and then the totals if the rows are longer.
+    /// Adds to `sums`, which has a row for each resample: a sum for each slot, and then the totals if it has room for
+    /// them.
     pub fn add<T: Real>(
         &self,
         cpu: &Cpu,
@@ -49,18 +53,19 @@ impl Classes {
         weights: Weights,
         sums: &mut [f64],
     ) -> Result<()> {
-        let width = sums.len() / weights.resamples();
+        let sums_per_resample = sums.len() / weights.resamples();
         let class_pairs = self.pairs();
-        let concurrency = cpu.concurrency(class_pairs.len(), Scratch::<T>::bytes(slots, width));
-        let adding_threads = if width < MIN_SUMS_FOR_THREADS {
+        let concurrency = cpu.concurrency(class_pairs.len(), Scratch::<T>::bytes(slots, sums_per_resample));
+        let combining_threads = if sums_per_resample < MIN_SUMS_FOR_THREADS {
             1
         } else {
             concurrency
         };
         let mut scratches = (0..concurrency)
-            .map(|_| Scratch::<T>::new(cpu, slots, width, concurrency))
+            .map(|_| Scratch::<T>::new(cpu, slots, sums_per_resample, concurrency))
             .collect::<Result<Vec<_>>>()?;
 
+        // Each scratch takes the unweighted sums of one pair of classes. Those are then weighted into every resample.
         for batch in class_pairs.chunks(concurrency) {
             parallel::for_each(
                 batch.iter().zip(&mut scratches),
@@ -70,8 +75,10 @@ impl Classes {
                 },
             )?;
 
-            let resamples = sums.chunks_mut(width).zip(weights.counts.chunks(weights.samples));
-            parallel::for_each(resamples, adding_threads, |(sums, counts)| {
+            let resamples = sums
+                .chunks_mut(sums_per_resample)
+                .zip(weights.counts.chunks(weights.samples));
+            parallel::for_each(resamples, combining_threads, |(sums, counts)| {
                 for (class_pair, scratch) in batch.iter().zip(&scratches) {
                     let weight = class_pair.weight(stacked.tile, counts);
                     for (sum, term) in sums.iter_mut().zip(&scratch.sums) {
@@ -127,8 +134,13 @@ impl ClassPair<'_> {
         for &i in self.rows {
             let row_start = stacked.start + tile.row_start(i);
             let first_col = tile.first_col(i);
-            let left_out = self.cols.partition_point(|&j| j < first_col);
-            columns.extend(self.cols[left_out..].iter().map(|j| row_start + j - first_col));
+            // An upper tile lacks the columns before `first_col`.
+            let first_in_tile = self.cols.partition_point(|&j| j < first_col);
+            columns.extend(
+                self.cols[first_in_tile..]
+                    .iter()
+                    .map(|j| row_start + j - first_col),
+            );
         }
         columns
     }
@@ -153,7 +165,7 @@ struct Scratch<T> {
 
 impl<T: Real> Scratch<T> {
     fn bytes(slots: Slots, sum_count: usize) -> usize {
-        // The staged strip is allowed as many rows as the panel has.
+        // `staged` is only one strip, but is budgeted as a second panel.
         let panel_and_staged = Panel::<T>::bytes(2 * slots.layers(), CHUNK);
         let sums = sum_count * size_of::<f64>();
         panel_and_staged + Multiplier::<T>::bytes_per_thread() + sums
@@ -189,7 +201,7 @@ impl<T: Real> Scratch<T> {
     }
 }
 
-/// Packs some columns of a stack, and adds each row's values to its total, if there are totals.
+/// Packs some columns of a stack, and adds each row's values to its total. `totals` is empty if none are wanted.
 #[inline(always)]
 fn pack_columns<T: Real>(
     cpu: &Cpu,
@@ -213,6 +225,7 @@ fn pack_columns<T: Real>(
             }
         }
 
+        // In the last strip, the lanes after the stack's last row keep earlier values, which serve as padding.
         let strip_rows = std::array::from_fn(|lane| &staged[lane * STAGED_STRIDE..][..depth]);
         T::interleave(cpu.isa, &strip_rows, strip);
     }

@@ -21,7 +21,8 @@ struct Task {
     rows: Range<usize>,
 }
 
-/// `sums` has a row for each resample. Adds the terms' sums to the last columns of each.
+/// Adds each term's weighted sum to `sums`, which has a row for each resample. The terms take the last columns of a
+/// row, so that another method may fill the columns before them.
 pub fn add<T: Real>(
     cpu: &Cpu,
     stacked: &Stacked<Stack>,
@@ -30,8 +31,8 @@ pub fn add<T: Real>(
     sums: &mut [f64],
 ) -> Result<()> {
     let tile = stacked.tile;
-    let width = sums.len() / weights.resamples();
-    let first_column = width - terms.len();
+    let sums_per_resample = sums.len() / weights.resamples();
+    let first_term_column = sums_per_resample - terms.len();
     let col_weights = pack_weights::<T>(cpu, weights, &tile.cols)?;
     let concurrency = Band::<T>::concurrency(cpu, tile, weights);
     let new_band = || Band::<T>::new(tile, weights);
@@ -39,24 +40,27 @@ pub fn add<T: Real>(
     for batch_start in (0..terms.len()).step_by(TERMS_PER_BATCH) {
         let batch = batch_start..terms.len().min(batch_start + TERMS_PER_BATCH);
         let tasks = batch.flat_map(|term| bands(tile.rows.len()).map(move |rows| Task { term, rows }));
-        let parts = parallel::map_with_scratch(tasks, concurrency, new_band, |band, task| {
+        let band_sums = parallel::map_with_scratch(tasks, concurrency, new_band, |band, task| {
             let first_sample = tile.rows.start + task.rows.start;
             band.load_rows(cpu, stacked, terms[task.term], task.rows);
             let row_sums = band.weighted_sums(cpu, &col_weights);
             Ok((task.term, weigh_rows(row_sums, weights, first_sample)))
         })?;
 
-        for (term, by_resample) in parts {
-            let column = sums[first_column + term..].iter_mut().step_by(width);
-            for (sum, part) in column.zip(by_resample) {
-                *sum += part;
+        for (term, by_resample) in band_sums {
+            let column = sums[first_term_column + term..]
+                .iter_mut()
+                .step_by(sums_per_resample);
+            for (sum, band_sum) in column.zip(by_resample) {
+                *sum += band_sum;
             }
         }
     }
     Ok(())
 }
 
-/// The outer sum Σᵢ wᵢ·rᵢ of each resample, from its `row_sums` r, of which the first is that of `first_sample`.
+/// The outer sum Σᵢ wᵢ·rᵢ of each resample. `row_sums` gives each resample's inner sums r, for the samples i from
+/// `first_sample` on.
 fn weigh_rows<'a, T: Real>(
     row_sums: impl Iterator<Item = &'a [T]>,
     weights: Weights,

@@ -1,4 +1,4 @@
-//! The weighted sums of each row and each column of one tile, for every resample.
+//! The *margins* of one tile in every resample: the weighted sum of each of its rows, and then of each of its columns.
 
 use std::ops::Range;
 
@@ -9,14 +9,14 @@ use super::band::{Band, bands, pack_weights};
 use crate::real::Real;
 use crate::{Cpu, Stack, parallel};
 
-/// A band of the tile.
+/// A band of the tile's rows, or of its columns.
 enum Task {
     Rows(Range<usize>),
     Columns(Range<usize>),
 }
 
 /// The margins of one band.
-struct Part<T> {
+struct BandMargins<T> {
     /// The band's indices among a resample's margins.
     positions: Range<usize>,
     /// Resamples × positions.
@@ -42,25 +42,24 @@ pub fn margins<T: Real>(
         .chain(bands(width).map(Task::Columns));
     let concurrency = Band::<T>::concurrency(cpu, tile, weights);
     let new_band = || Band::<T>::new(tile, weights);
-    let parts = parallel::map_with_scratch(tasks, concurrency, new_band, |band, task| match task {
+    let by_band = parallel::map_with_scratch(tasks, concurrency, new_band, |band, task| match task {
         Task::Rows(rows) => {
             band.load_rows(cpu, stacked, (stack_row, None), rows.clone());
-            Ok(Part::new(rows, band.weighted_sums(cpu, &col_weights)))
+            Ok(BandMargins::new(rows, band.weighted_sums(cpu, &col_weights)))
         }
         Task::Columns(cols) => {
             let positions = height + cols.start..height + cols.end;
             band.load_columns(stacked, stack_row, cols);
-            Ok(Part::new(positions, band.weighted_sums(cpu, &row_weights)))
+            Ok(BandMargins::new(positions, band.weighted_sums(cpu, &row_weights)))
         }
     })?;
 
     let mut margins = vec![0.0; weights.resamples() * (height + width)];
-    for Part { positions, sums } in parts {
-        for (margins, sums) in margins
-            .chunks_mut(height + width)
-            .zip(sums.chunks(positions.len()))
-        {
-            for (margin, sum) in margins[positions.clone()].iter_mut().zip(sums) {
+    for BandMargins { positions, sums } in by_band {
+        let margins_by_resample = margins.chunks_mut(height + width);
+        let sums_by_resample = sums.chunks(positions.len());
+        for (resample_margins, band_sums) in margins_by_resample.zip(sums_by_resample) {
+            for (margin, sum) in resample_margins[positions.clone()].iter_mut().zip(band_sums) {
                 *margin = sum.to_f64();
             }
         }
@@ -68,7 +67,7 @@ pub fn margins<T: Real>(
     Ok(margins)
 }
 
-impl<T: Real> Part<T> {
+impl<T: Real> BandMargins<T> {
     fn new<'a>(positions: Range<usize>, by_resample: impl Iterator<Item = &'a [T]>) -> Self {
         Self {
             positions,

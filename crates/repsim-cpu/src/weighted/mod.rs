@@ -1,7 +1,13 @@
 //! Sums over a tile in which the pair (i, j) counts wᵢwⱼ times, where w is how often each sample occurs in a resample.
 //!
-//! There are three methods: [`dense`], [`sparse`] and [`by_class`]. The choice follows from the shapes and the weights
-//! alone, so the bits do not depend on the threads or the memory budget.
+//! There is a sum for each *slot*, which is a pair of layers, and there are three methods:
+//!
+//! - [`dense`] multiplies each slot's tile with the weights of all resamples at once. It suits few layers.
+//! - [`sparse`] multiplies all layers with each other, for one resample at a time. It suits many layers.
+//! - [`by_class`] sums once for each class of samples that always have the same weight. It suits a jackknife.
+//!
+//! The choice follows from the shapes and the weights alone, so the bits do not depend on the threads or the memory
+//! budget.
 
 mod band;
 mod by_class;
@@ -25,9 +31,11 @@ const ALWAYS_DENSE_SLOTS_PER_LAYER: usize = 3;
 const DENSE_SLOTS_PER_LAYER: usize = 11;
 const DENSE_MIN_RESAMPLES: usize = 16;
 
-/// The least further scratch for weighted sums of this many resamples, over tiles of this edge.
+/// The least bytes of scratch for the weighted sums of this many resamples, over tiles of this edge. They come on top
+/// of the scratch for unweighted sums.
 pub fn for_weighted_sums(resamples: usize, edge: usize, wide_bytes: usize) -> usize {
-    /// Each side of the tile has its weights, their packed panel and its margins, none wider than f64.
+    /// The tile's rows and its columns each have three lists of `edge` values: the weights, a packed copy of them, and
+    /// the margins. No value is wider than f64.
     const LISTS_PER_RESAMPLE: usize = 2 * 3;
 
     if resamples == 0 {
@@ -66,8 +74,8 @@ pub fn sums<T: Real>(
     with_totals: bool,
     weights: Weights,
 ) -> Result<Vec<f64>> {
-    let total_count = if with_totals { slots.layers() } else { 0 };
-    let mut sums = vec![0.0; weights.resamples() * (slots.count() + total_count)];
+    let row_total_count = if with_totals { slots.layers() } else { 0 };
+    let mut sums = vec![0.0; weights.resamples() * (slots.count() + row_total_count)];
 
     match choose_method(stacked, slots, weights) {
         Method::Dense => {
@@ -76,9 +84,9 @@ pub fn sums<T: Real>(
         }
         Method::Sparse => {
             sparse::add::<T>(cpu, stacked, slots, weights, &mut sums)?;
-            // The sparse method takes only the products.
-            let totals: Vec<_> = (0..total_count).map(|row| (row, None)).collect();
-            dense::add::<T>(cpu, stacked, &totals, weights, &mut sums)?;
+            // The sparse method computes only the products, so the dense one adds each row's total.
+            let total_terms: Vec<_> = (0..row_total_count).map(|row| (row, None)).collect();
+            dense::add::<T>(cpu, stacked, &total_terms, weights, &mut sums)?;
         }
         Method::ByClass(classes) => classes.add::<T>(cpu, stacked, slots, weights, &mut sums)?,
     }

@@ -2,6 +2,8 @@
 //! counts the resample's pairs in each bin, the caller turns those counts into a rank for each bin, and [`reweigh`]
 //! looks each pair up in that table. Pairs of weight 0 are never visited.
 //!
+//! The bins are numbered from 0 to `bins`, both included, so a table has `bins` + 1 entries.
+//!
 //! The pair of samples (i, j) has the weight wᵢwⱼ, where wᵢ is how often sample i occurs in the resample.
 
 use std::ops::Range;
@@ -51,14 +53,14 @@ impl<W: Copy> KeptSamples<W> {
 
     /// The kept columns that the tile has in its row `i`.
     fn cols_in_row(&self, tile: &Tile, i: usize) -> &[KeptSample<W>] {
-        let left_out = self
+        let first_in_tile = self
             .cols
             .partition_point(|col| (col.index as usize) < tile.first_col(i));
-        &self.cols[left_out..]
+        &self.cols[first_in_tile..]
     }
 
-    /// Calls `visit` for each kept row of the tile in `stack_row`, with the row's weight, its kept columns, and the bin
-    /// of its rank in every column.
+    /// Calls `visit` for each kept row of one layer's tile, which lies in `stack_row` and holds ranks. `visit` gets the
+    /// row's weight, its kept columns, and each entry's bin, indexed by the tile's column.
     #[inline(always)]
     fn for_each_row<T: Real>(
         &self,
@@ -112,8 +114,8 @@ pub fn tally<T: Real>(
     Ok(())
 }
 
-/// The pairs are first counted in u32, which stays in the cache. Those `counts` are moved to the `tally` before they
-/// could overflow, and are zeros before and after.
+/// Adds one layer's tile to its `tally`. The pairs are first counted in `counts`, whose u32 take less of the cache, and
+/// are moved to the `tally` before any could overflow. `counts` must start as zeros, and ends as zeros.
 #[inline(always)]
 fn tally_tile<T: Real>(
     stacked: &Stacked<Stack>,
@@ -124,18 +126,19 @@ fn tally_tile<T: Real>(
 ) {
     let bins = counts.len() - 1;
     let total_col_weight: u64 = kept.cols.iter().map(|col| u64::from(col.weight)).sum();
-    let mut count_bound = 0;
+    // No bin can hold more than all the weight that has been added since `counts` was last emptied.
+    let mut weight_in_counts = 0;
     kept.for_each_row::<T>(
         stacked,
         stack_row,
         bins,
         #[inline(always)]
         |row_weight, cols, bin_by_col| {
-            let row_bound = u64::from(row_weight) * total_col_weight;
-            count_bound += row_bound;
-            if count_bound > u32::MAX.into() {
+            let max_weight_of_row = u64::from(row_weight) * total_col_weight;
+            weight_in_counts += max_weight_of_row;
+            if weight_in_counts > u32::MAX.into() {
                 move_to_tally(counts, tally);
-                count_bound = row_bound;
+                weight_in_counts = max_weight_of_row;
             }
             counting::histogram(cols, counts, |col| {
                 (bin_by_col[col.index as usize] as usize, row_weight * col.weight)
@@ -153,7 +156,8 @@ fn move_to_tally(counts: &mut [u32], tally: &mut [u64]) {
     }
 }
 
-/// For each pair that has some weight, stores √(wᵢwⱼ) times the entry of `tables` for the bin of its rank. `tables` is
+/// For each pair that has some weight, stores √(wᵢwⱼ) times its rank in the resample. A dot product of two rows of
+/// `out` then counts the pair wᵢwⱼ times. `tables` has the resample's rank for each bin, and is
 /// stack rows × (`bins` + 1). Returns how many columns of `out` it has filled.
 pub fn reweigh<T: Real>(
     cpu: &Cpu,
@@ -182,8 +186,8 @@ pub fn reweigh<T: Real>(
             cpu.isa.run(
                 #[inline(always)]
                 || {
-                    for (rank, &exact) in rank_by_bin.iter_mut().zip(table) {
-                        *rank = T::from_f64(exact);
+                    for (rank, &rank_in_f64) in rank_by_bin.iter_mut().zip(table) {
+                        *rank = T::from_f64(rank_in_f64);
                     }
                     reweigh_tile(stacked, stack_row, &kept, rank_by_bin, out);
                     if cpu.rounds_to_half() {

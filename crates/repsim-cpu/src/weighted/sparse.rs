@@ -14,7 +14,8 @@ use crate::real::Real;
 use crate::simd::STRIP;
 use crate::{Cpu, Stack, parallel};
 
-/// `sums` has a row for each resample. Adds the slots' sums to the first columns of each.
+/// Adds the weighted product of each slot's pair of layers to `sums`, which has a row for each resample. The slots take
+/// the first columns of a row.
 pub fn add<T: Real>(
     cpu: &Cpu,
     stacked: &Stacked<Stack>,
@@ -23,12 +24,12 @@ pub fn add<T: Real>(
     sums: &mut [f64],
 ) -> Result<()> {
     let resamples = weights.resamples();
-    let width = sums.len() / resamples;
-    let both_panels = Panel::<T>::bytes(2 * slots.layers(), CHUNK);
-    let concurrency = cpu.concurrency(resamples, both_panels + Multiplier::<T>::bytes_per_thread());
+    let sums_per_resample = sums.len() / resamples;
+    let both_panels_bytes = Panel::<T>::bytes(2 * slots.layers(), CHUNK);
+    let concurrency = cpu.concurrency(resamples, both_panels_bytes + Multiplier::<T>::bytes_per_thread());
 
     let resamples_per_task = resamples.div_ceil(concurrency);
-    let task_sums = sums.chunks_mut(resamples_per_task * width);
+    let task_sums = sums.chunks_mut(resamples_per_task * sums_per_resample);
     let task_counts = weights.counts.chunks(resamples_per_task * weights.samples);
     parallel::for_each(task_sums.zip(task_counts), concurrency, |(sums, counts)| {
         let weights = Weights { counts, ..weights };
@@ -37,6 +38,7 @@ pub fn add<T: Real>(
 }
 
 /// One task's share of [`add`]. Each chunk of the tile is packed once, for all of the task's resamples.
+/// `concurrency` is the number of tasks that share the threads and the memory budget.
 fn add_resamples<T: Real>(
     cpu: &Cpu,
     stacked: &Stacked<Stack>,
@@ -47,7 +49,7 @@ fn add_resamples<T: Real>(
 ) -> Result<()> {
     let tile = stacked.tile;
     let layers = slots.layers();
-    let width = sums.len() / weights.resamples();
+    let sums_per_resample = sums.len() / weights.resamples();
     let resamples = weights.counts.chunks(weights.samples);
     let root_weights: Vec<_> = resamples.map(|counts| RootWeights::new(tile, counts)).collect();
 
@@ -68,7 +70,7 @@ fn add_resamples<T: Real>(
             },
         );
 
-        for (roots, sums) in root_weights.iter().zip(sums.chunks_mut(width)) {
+        for (roots, sums) in root_weights.iter().zip(sums.chunks_mut(sums_per_resample)) {
             cpu.isa.run(
                 #[inline(always)]
                 || {
@@ -159,6 +161,7 @@ struct KeptPair<T> {
 #[inline(always)]
 fn list_weighted_pairs<T: Real>(factors: &[T], kept: &mut Vec<KeptPair<T>>) {
     kept.clear();
+    // `factors` has `CHUNK` values, which is a multiple of `MASK_LANES`, so none is left over.
     let (groups, _) = factors.as_chunks::<MASK_LANES>();
     for (group, factors) in groups.iter().enumerate() {
         let positive = bitmask(factors.iter().map(|&factor| factor > T::ZERO));
