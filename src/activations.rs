@@ -25,9 +25,13 @@ impl<'a, S: Data<Elem: Element> + Send + Sync + 'a, D: Dimension + 'a> From<Arra
 }
 
 impl<'a> Activations<'a> {
-    /// A list of arrays. Under [`join`](crate::ZooBuilder::join), they are the batches of one layer. Otherwise they are
-    /// several layers, unless all have one shape and there are more arrays than rows in each: then each array is one
-    /// sample. Opening the zoo fails if the arrays look like batches and `join` is not set.
+    /// A list of arrays, which is read in one of three ways:
+    ///
+    /// - Under [`join`](crate::ZooBuilder::join), the arrays are the batches of one layer.
+    /// - Otherwise, if all have one shape and there are more arrays than rows in each, each array is one sample.
+    /// - Otherwise each array is a layer.
+    ///
+    /// Opening the zoo fails if the arrays look like batches and `join` is not set.
     pub fn list(items: impl IntoIterator<Item: Into<Self>>) -> Self {
         Self {
             node: Node::List(as_nodes(items)),
@@ -67,7 +71,9 @@ impl<'a> Activations<'a> {
         }
     }
 
-    /// The same array with a further label for each sample, which `ids`, `groups` and `test` can name.
+    /// The same array with a further label for each sample, like a coordinate in xarray. The builder's
+    /// [`ids`](crate::ZooBuilder::ids), [`groups`](crate::ZooBuilder::groups) and [`test`](crate::ZooBuilder::test) can
+    /// refer to these labels by `name`.
     #[must_use]
     pub fn coordinate(self, name: impl Into<String>, labels: impl IntoIterator<Item: ToString>) -> Self {
         Self {
@@ -91,7 +97,8 @@ impl<'a> Activations<'a> {
     }
 
     /// The same array as a table, whose columns are read as those of a table in a file. `names` names each of its
-    /// columns, and `texts` holds any further columns, such as ids, with their names.
+    /// columns, and `texts` holds any further columns, such as ids, with their names. Anything but an array is returned
+    /// unchanged.
     #[must_use]
     pub fn table(self, names: Vec<String>, texts: Vec<(String, Vec<String>)>) -> Self {
         let Some(values) = self.node.array().cloned() else {

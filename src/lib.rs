@@ -19,6 +19,11 @@
 //!
 //! For arrays there are also plain functions, such as [`compare`]. The command and the Python package are callers of
 //! this crate. Its default feature `cli` builds the command, and a library can leave that out.
+//!
+//! Two modules are named after Python packages, and are only for those who come from them:
+//!
+//! - [`shesha`] reproduces the scores of shesha, a package with measures of representational similarity.
+//! - [`prosemble`] has a kernel function of prosemble, a package for prototype-based learning.
 
 mod activations;
 pub mod cuda;

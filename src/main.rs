@@ -46,7 +46,8 @@ fn main() -> ExitCode {
 
 /// Ends the process on a panic in any thread, unless a reader of files is about to turn that panic into an error.
 fn exit_on_panic(panic: &PanicHookInfo) {
-    if repsim::catches_panics() {
+    let becomes_an_error = repsim::catches_panics();
+    if becomes_an_error {
         return;
     }
     let _ = writeln!(
@@ -59,7 +60,8 @@ fn exit_on_panic(panic: &PanicHookInfo) {
 /// The error's text, with settings spelled as flags and without control characters.
 fn printable_message(error: &Error) -> String {
     let message = error.spelled(repsim::as_flag);
-    // A device's error may quote NVRTC's log, which has several lines. In other errors a line break is part of a name.
+    // A device's error may quote NVRTC's log, which has several lines. In any other error, a line break comes
+    // from a name, such as a file's, and is replaced like any control character.
     match error.kind() {
         ErrorKind::Device => Vec::from_iter(message.lines().map(cli::printable)).join("\n"),
         _ => cli::printable(&message),

@@ -17,8 +17,8 @@ fn named_inputs<'a>(x: Layer<'a>, w: Option<Layer<'a>>) -> Item<'a> {
     }
 }
 
-/// Computes a matrix for each item, into one array. A `shape` of one axis asks for the condensed form, which has
-/// only the pairs of rows i < j.
+/// Computes a matrix for each item, which is one `x` with its `w`, into one array.
+/// A `shape` of one axis asks for the condensed form, which has only the pairs of rows i < j.
 fn compute<T: Float, D: Dimension>(
     matrix: &Matrix,
     items: &[Item],

@@ -22,7 +22,7 @@ pub struct MatrixFiles {
     pub w: Option<PathBuf>,
     /// The result, in f32 unless the precision is f64.
     pub out: PathBuf,
-    /// Whether X and W are (batch, rows, features), so that each pair of their items gives a matrix.
+    /// Whether X and W are (batch, rows, features), so that `X[i]` and `W[i]` give a matrix for each i.
     pub batch: bool,
     /// Whether to keep only the pairs i < j of X, as [`condensed`](crate::condensed) does.
     pub condensed: bool,
@@ -70,20 +70,21 @@ fn open_batch(spec: &Path, budget: ReadBudget) -> Result<Vec<NamedLayer<'static>
         let cause = format!("its shape is {shape:?}, and ⟦batch⟧ needs (batch, rows, features)");
         return Err(Error::bad_file(spec, cause));
     }
-    // Compares the checksum that the file records, if it has one.
+    // Fails if the file records a checksum, and the values do not match it.
     tensor.verify()?;
 
+    let batch_size = tensor.samples();
     let mut layers = Vec::new();
-    for index in 0..tensor.samples() {
+    for index in 0..batch_size {
         let name = format!("{}, item {index}", spec.display());
         layers.push(NamedLayer::new(name, Layer::new(tensor.at(index))));
     }
     Ok(layers)
 }
 
-/// Whether a declaration of axes names this input by its file or its tensor, as `y.mat=feature,sample` names
+/// Whether a declaration of axes names this input by its file or its tensor. For example, `y.mat=feature,sample` names
 /// `data/y.mat`.
-fn names_input(declaration: &str, spec: &Path) -> bool {
+fn declaration_is_for(declaration: &str, spec: &Path) -> bool {
     let Some((name, _axes)) = declaration.rsplit_once('=') else {
         return false;
     };
@@ -129,7 +130,7 @@ impl MatrixFiles {
         Ok(shape)
     }
 
-    /// Gives a matrix the parameters that are in files. `named` makes errors about a parameter name its file.
+    /// Reads the parameters that are in files into `matrix`. `named` records each file, for errors about its values.
     fn read_parameters(&self, mut matrix: Matrix) -> Result<Matrix> {
         if let Some(spec) = &self.sigmas {
             let sigmas = read_list("⟦sigmas⟧", spec)?;
@@ -180,7 +181,7 @@ impl MatrixFiles {
         if self.batch {
             return open_batch(spec, budget);
         }
-        // X and W have different samples, so ids mean nothing here.
+        // The rows of X and W are not matched with each other, so no ids are looked for.
         let reading = ReadOptions {
             ids: Some("none".into()),
             axes: self.axes_of(spec),
@@ -201,17 +202,20 @@ impl MatrixFiles {
     fn axes_of(&self, spec: &Path) -> Vec<String> {
         let mut declarations = Vec::new();
         for declaration in &self.axes {
-            let names_x = names_input(declaration, &self.x);
-            let names_w = self.w.as_ref().is_some_and(|w| names_input(declaration, w));
-            let names_neither = !names_x && !names_w;
-            if names_input(declaration, spec) || names_neither {
+            let is_for_x = declaration_is_for(declaration, &self.x);
+            let is_for_w = self
+                .w
+                .as_ref()
+                .is_some_and(|w| declaration_is_for(declaration, w));
+            let is_for_neither = !is_for_x && !is_for_w;
+            if declaration_is_for(declaration, spec) || is_for_neither {
                 declarations.push(declaration.clone());
             }
         }
         declarations
     }
 
-    /// Fails if `out` is an input, or a file of another kind. An earlier result may be replaced.
+    /// Fails if `out` is one of the inputs, or exists and is not a `.npy` file. Any other `.npy` file may be replaced.
     fn check_may_write_out(&self) -> Result<()> {
         let Ok(out) = self.out.canonicalize() else {
             // No file is there to be replaced.

@@ -32,7 +32,8 @@ pub struct Options {
     checkpoint_every: Option<Duration>,
 }
 
-/// The function that gets a run's events. The wrapper keeps [`Options`] usable within `catch_unwind`.
+/// The event handler that [`Options::on_event`] was given. `AssertUnwindSafe` keeps [`Options`] usable within
+/// `catch_unwind`.
 struct Watcher {
     notify: AssertUnwindSafe<Notify>,
 }
@@ -70,7 +71,8 @@ pub struct MeasureOption {
 }
 
 /// Turns the list of the measures' options in `repsim-core` into one method of [`Options`] for each, and into
-/// [`Options::set`] and [`MeasureOption::all`].
+/// [`Options::set`] and [`MeasureOption::all`]. An entry's last two fields, the check of a value and the advice for a
+/// bad one, are not used here.
 macro_rules! define_measure_options {
     ($($(#[doc = $doc:literal])* $name:ident: $type:ty = $default:expr, $_test:expr, $_advice:literal;)*) => {
         impl MeasureOption {
@@ -170,13 +172,15 @@ impl Options {
         self
     }
 
-    /// Sets a tile's edge in samples. Smaller tiles make more work units. By default it follows from the memory.
+    /// Sets the edge, in samples, of the square tiles in which pairs of samples are scored. Smaller tiles make more
+    /// work units. By default the edge follows from the memory budget.
     pub fn tile(mut self, edge: usize) -> Self {
         self.tile = Some(edge);
         self
     }
 
-    /// Sets whether linear CKA always goes by Gram matrices, as a check on its shortcut through feature space.
+    /// Sets whether linear CKA is always computed from Gram matrices, even where XᵀY would be cheaper. That serves to
+    /// check one way against the other.
     pub fn gram_route(mut self, always: bool) -> Self {
         self.request.gram_route = always;
         self
@@ -201,8 +205,8 @@ impl Options {
         self
     }
 
-    /// Names the devices that these options stand for, or fails if they are absent. [`Device::Auto`] sends a
-    /// small job to the CPU, and this names the devices that it chooses for a large job.
+    /// Names the devices that these options stand for, or fails if they are absent. For [`Device::Auto`], they are the
+    /// devices that a large job would get. A small job would run on the CPU.
     pub fn describe_device(&self) -> Result<String> {
         self.hardware.describe(self.hardware.choose().kind)
     }
@@ -212,7 +216,7 @@ impl Options {
         self.hardware.memory()
     }
 
-    /// Takes the watcher and the stop flag from `earlier`, where these options have none.
+    /// Takes the event handler and the stop flag from `earlier`, where these options have none.
     pub(crate) fn inherit_control(mut self, earlier: &Self) -> Self {
         self.watcher = self.watcher.or_else(|| earlier.watcher.clone());
         self.stop = self.stop.or_else(|| earlier.stop.clone());
@@ -228,6 +232,7 @@ impl Options {
 
     /// What the engine is asked for: each of `measures` once, under these options.
     pub(crate) fn request(&self, measures: &[Measure]) -> Request {
+        // `Request::new` drops repeated measures.
         let distinct_measures = Request::new(measures, self.request.precision).measures;
         let request = Request {
             measures: distinct_measures,

@@ -15,7 +15,7 @@ impl Parity {
         Self { cases: Case::all() }
     }
 
-    /// Only the built-in case that is small enough for a sanitizer.
+    /// Only the built-in case that is small enough to run under a slow checker, such as CUDA's `compute-sanitizer`.
     pub fn small() -> Self {
         Self {
             cases: vec![Case::small()],

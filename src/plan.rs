@@ -1,4 +1,4 @@
-//! A planned result folder, whose shards separate processes work on and then merge.
+//! A result folder that has a plan. Its work is cut into shards, which separate processes do, and is then merged.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -46,8 +46,8 @@ impl Plan {
         self.folder.frozen().plan.forecast()
     }
 
-    /// Checks that a budget of `memory` bytes suffices for one shard, and notes the number of shards for
-    /// [`Self::status`] and [`Self::merge`] to report. Workers may still take another number.
+    /// Checks that a budget of `memory` bytes suffices for one shard, and records the number of shards in the folder.
+    /// [`Self::status`] and [`Self::merge`] use that number to name unfinished shards. Workers are not bound by it.
     pub fn expect_shards(&self, shards: usize, memory: u64) -> Result<()> {
         self.folder.frozen().plan.check_memory(memory)?;
         let Folder::Planned(planned) = &self.folder else {
@@ -56,7 +56,7 @@ impl Plan {
         planned.expect_shards(shards)
     }
 
-    /// Does one shard of one stage, and saves it. In a finished folder there is nothing to do.
+    /// Does the work of one shard of one stage, and saves it. In a finished folder there is nothing to do.
     pub fn work(&self, stage: Stage, shard: Shard, options: &Options) -> Result<()> {
         let Folder::Planned(planned) = &self.folder else {
             return Ok(());

@@ -1,11 +1,13 @@
-//! The one function of `prosemble.core.kernel` that takes two vectors. Each other function of that Python module
-//! is a [`Kind`] of [`matrix`]. `docs/migrating.md` lists them.
+//! A kernel function of prosemble, a Python package for prototype-based learning.
+//!
+//! It is the one function of `prosemble.core.kernel` that takes two vectors. Each of the others is a [`Kind`] of
+//! [`matrix`], as `docs/migrating.md` lists.
 
 use ndarray::{Array2, ArrayView1, Axis};
 
 use crate::{Device, Element, Kind, Matrix, Options, Precision, Result, matrix};
 
-/// A budget that two vectors never reach, so that a call need not ask the system how much memory there is.
+/// A memory budget of 64 PiB. With any budget given, a call need not ask the system how much memory there is.
 const UNLIMITED_MEMORY: u64 = u64::MAX >> 8;
 
 /// exp(−‖x − w‖² / 2σ²) for two vectors and the bandwidth σ = `sigma`, in f64 on the CPU.

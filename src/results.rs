@@ -51,8 +51,8 @@ impl Results {
         self.inner.save(folder.as_ref())
     }
 
-    /// Rebuilds results from their [record](Self::record). `matrix` supplies each matrix, given its measure and the
-    /// name of its [part](Self::details), which is `None` for the scores.
+    /// Rebuilds results from their [record](Self::record). `matrix` supplies each matrix, given its measure and its
+    /// name among the measure's [details](Self::details), such as `ci_low`. The name is `None` for the scores.
     #[doc(hidden)]
     pub fn restore(
         record: &str,
@@ -88,7 +88,7 @@ impl Results {
         self.rows(measure, 0..self.layers().len())
     }
 
-    /// Some rows of a measure's matrix, which are numbered from 0 again.
+    /// Some rows of a measure's matrix. Row `rows.start` of the matrix is row 0 of what is returned.
     pub fn rows(&self, measure: Measure, rows: Range<usize>) -> Result<Scored> {
         self.inner.scored(measure, rows)
     }
@@ -109,14 +109,15 @@ impl Results {
         Ok(details)
     }
 
-    /// With [`per_target`](crate::Options::per_target): a row for each layer, with its score for each single column,
-    /// such as a voxel, of the layers that it was scored against. Those layers' columns are concatenated. A constant
-    /// column has NaN.
+    /// With [`per_target`](crate::Options::per_target): how well each layer predicts each single feature, such as a
+    /// voxel. There is a row for each layer, and a column for each feature of the layers that it was scored against,
+    /// one layer after another. A constant feature has NaN.
     pub fn per_target(&self, measure: Measure) -> Result<Array2<f64>> {
         self.inner.whole(measure, Some("targets"))
     }
 
-    /// A measure's arrays that do not have the shape of its scores, with their further axes flattened.
+    /// A measure's arrays that do not have the shape of its scores, such as `targets` and `models_ci`, by name. Their
+    /// further axes are flattened.
     #[doc(hidden)]
     pub fn other_parts(&self, measure: Measure) -> Result<Vec<(&'static str, Array2<f64>)>> {
         let mut parts = Vec::new();
@@ -198,7 +199,7 @@ impl Results {
         repsim_report::save_report(&self.inner, page.as_ref(), options)
     }
 
-    /// Writes the scores as a long CSV.
+    /// Writes the scores as a long CSV, which has a line for each measure and pair of layers.
     pub fn write_csv(&self, mut out: impl Write) -> io::Result<()> {
         repsim_report::write_csv(&self.inner, CsvForm::Short, &mut out)
     }

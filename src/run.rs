@@ -112,7 +112,7 @@ impl<'a> Run<'a> {
         Ok(Plan { path, folder })
     }
 
-    /// What the engine is to do with the layers.
+    /// The engine's description of this run, apart from its layers and its hardware.
     pub(crate) fn spec(&self) -> Result<Spec> {
         if self.extend && self.out.is_none() {
             return Err(Error::input("⟦extend⟧ needs the folder to extend; give ⟦out⟧"));

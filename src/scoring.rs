@@ -26,7 +26,7 @@ pub(crate) fn zoo_of_arrays<'a>(
 
     let zoo = builder.open()?;
     // Opening splits a stack of layers or RDMs, and the scores would then not line up with the given arrays.
-    let layer_count = zoo.features().len();
+    let layer_count = zoo.dataset.entries.len();
     if layer_count != array_count {
         return Err(Error::input(
             "each array must be one layer or one RDM; give a stack of them to `Zoo::builder`",

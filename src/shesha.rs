@@ -1,6 +1,8 @@
-//! The scores of `shesha-geometry` 0.2.27, faults included, for checking published numbers.
+//! Reproduces the scores of shesha, a Python package with measures of representational similarity.
 //!
-//! shesha's measures as they are defined are ordinary [`Measure`]s. `docs/migrating.md` lists the differences.
+//! In several places, `shesha-geometry` 0.2.27 computes something other than what it describes. The ordinary
+//! [`Measure`]s follow its descriptions. This module follows its code, faults included, for checking published numbers.
+//! `docs/migrating.md` lists the differences.
 
 use ndarray::{ArrayView, Dimension};
 use repsim_core::RowOrder;
@@ -20,7 +22,7 @@ pub fn compare_as_shesha<A: Element, B: Element, D: Dimension, E: Dimension>(
     let zoo = zoo_of_arrays(vec![x.view().into()], vec![y.view().into()])?;
     let on_cpu = options.clone().device(Device::Cpu);
     let run = Run::new(&zoo).measures([measure]).options(on_cpu);
-    let (_, score) = run.score_as_shesha()?[0];
+    let (_measure, score) = run.score_as_shesha()?[0];
     Ok(score)
 }
 

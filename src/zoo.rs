@@ -38,22 +38,23 @@ impl<'a> Zoo<'a> {
         ZooBuilder::default()
     }
 
-    /// The layers of a result's rows.
+    /// The layers of the first side, which are the rows of a result.
     pub fn layers(&self) -> Vec<LayerName> {
-        let entries = &self.dataset.entries[..self.first_against()];
+        let entries = &self.dataset.entries[..self.second_side_start()];
         entries.iter().map(Entry::full_name).collect()
     }
 
     /// The layers of the second side, which [`Self::layers`] are scored against. If there are none, the first
     /// side's layers are scored against each other.
     pub fn against(&self) -> Vec<LayerName> {
-        let entries = &self.dataset.entries[self.first_against()..];
+        let entries = &self.dataset.entries[self.second_side_start()..];
         entries.iter().map(Entry::full_name).collect()
     }
 
     /// The index at which the second side's entries begin.
-    fn first_against(&self) -> usize {
-        self.dataset.entries.len() - self.dataset.against
+    fn second_side_start(&self) -> usize {
+        let second_side_count = self.dataset.against;
+        self.dataset.entries.len() - second_side_count
     }
 
     /// The number of samples.
@@ -90,7 +91,7 @@ impl<'a> Zoo<'a> {
         self.dataset.notes()
     }
 
-    /// What was left out although it may be data. A run repeats these warnings.
+    /// Warnings of what was left out of the inputs, although it may be data. A run repeats these warnings.
     pub fn warnings(&self) -> Vec<Warning> {
         self.dataset.notices.warnings()
     }
@@ -105,6 +106,7 @@ impl<'a> Zoo<'a> {
 #[derive(Clone, Default)]
 #[must_use]
 pub struct ZooBuilder<'a> {
+    /// The files of both sides, and the options of reading, which apply to arrays too.
     inputs: Inputs,
     arrays: Vec<InMemory<'a>>,
     against_arrays: Vec<InMemory<'a>>,
@@ -160,15 +162,15 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Adds a whole zoo at once. In a [dict](Activations::dict), an entry that is a dict, a list of dicts, or a list or
-    /// tuple of layers is a model, and any other is a layer without one.
+    /// Adds a whole zoo at once. An entry of a [dict](Activations::dict) is a model if it is itself a dict, a list of
+    /// dicts, or a list or tuple of layers. Any other entry is a layer that belongs to no model.
     pub fn tree(mut self, zoo: impl Into<Activations<'a>>) -> Self {
         self.arrays.push(InMemory::Tree(zoo.into().node));
         self
     }
 
-    /// As [`Self::tree`], for the side to score against. With [`subjects`](Self::subjects), an entry that is a stack of
-    /// RDMs is a target too.
+    /// As [`Self::tree`], for the side to score against. With [`subjects`](Self::subjects), each model of that side is
+    /// a target, such as a brain region, and so is an entry that is a stack of RDMs.
     pub fn against_tree(mut self, zoo: impl Into<Activations<'a>>) -> Self {
         self.against_arrays.push(InMemory::Tree(zoo.into().node));
         self
@@ -283,7 +285,8 @@ impl<'a> ZooBuilder<'a> {
         self
     }
 
-    /// Marks the samples that `ridge` is scored on, by `test`, `true` or 1. It trains on the others.
+    /// Gives the split for the measure `ridge`. It is scored on the samples whose label is `test`, `true` or 1, and
+    /// trains on the others.
     pub fn test(mut self, split: impl Into<Labels>) -> Self {
         self.inputs.read.test = Some(split.into());
         self
@@ -381,8 +384,8 @@ impl<'a> ZooBuilder<'a> {
         Ok(Zoo { dataset })
     }
 
-    /// Opens one layer against another, in place of any that were added. Each is a file with one array, or
-    /// `FILE:TENSOR`.
+    /// Opens one layer against another, and ignores any files or arrays that were added. Each is a file with one
+    /// array, or `FILE:TENSOR`.
     pub fn open_pair(self, x: impl AsRef<Path>, y: impl AsRef<Path>) -> Result<Zoo<'a>> {
         let reading = self.into_inputs()?.read;
         let dataset = Dataset::of_specs(x.as_ref(), Some(y.as_ref()), &reading)?;

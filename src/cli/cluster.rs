@@ -45,6 +45,7 @@ pub struct Status {
 
 #[derive(Args)]
 pub struct Merge {
+    // `merge` takes the same folder and `--shards` as `status` does.
     #[command(flatten)]
     status: Status,
     #[command(flatten)]
@@ -122,6 +123,7 @@ fn progress_line(progress: &Progress) -> String {
         shards,
         ..
     } = progress;
+    // In the stage `prepare`, each unit of work is a layer.
     let noun = if *stage == Stage::Prepare {
         "layers"
     } else {

@@ -19,7 +19,7 @@ const SHORTEST_LOGGED_STEP: Duration = Duration::from_secs(1);
 /// The number of positions that a progress bar can take.
 const BAR_LENGTH: u64 = 10_000;
 
-/// Text from files, without the control characters that a terminal would obey.
+/// Replaces the control characters that a terminal would obey, in text that may come from files.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{FFFD}")
 }
@@ -48,7 +48,7 @@ impl Console {
         }
     }
 
-    fn step(&self) -> MutexGuard<'_, Option<Step>> {
+    fn lock_step(&self) -> MutexGuard<'_, Option<Step>> {
         self.step.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -66,7 +66,7 @@ impl Console {
         if cause.kind() == io::ErrorKind::BrokenPipe {
             return Ok(());
         }
-        // `write` may have wrapped an error of repsim's, such as one from reading the results.
+        // The I/O error may wrap a repsim `Error`, such as one from reading the results, which is then passed on.
         match cause.downcast::<Error>() {
             Ok(error) => Err(error),
             Err(cause) => Err(Error::failure(cause).about("standard output")),
@@ -78,7 +78,7 @@ impl Console {
         let write_line = || {
             let _ = writeln!(io::stderr(), "{}", printable(text));
         };
-        match self.step().as_ref().and_then(|step| step.bar.as_ref()) {
+        match self.lock_step().as_ref().and_then(|step| step.bar.as_ref()) {
             Some(bar) => bar.suspend(write_line),
             None => write_line(),
         }
@@ -94,7 +94,7 @@ impl Console {
         self.write_to_stderr(&format!("warning: {text}"));
     }
 
-    /// Shows an event of the library's.
+    /// Shows a warning, a note or progress from the library.
     pub fn show_event(&self, event: &Event) {
         match event {
             Event::Warning(warning) => self.warn(&warning.spelled(repsim::as_flag)),
@@ -109,15 +109,15 @@ impl Console {
         if share == 0.0 {
             self.clear_progress();
             let step = Step::begin(name);
-            *self.step() = Some(step);
-        } else if let Some(step) = self.step().as_mut() {
+            *self.lock_step() = Some(step);
+        } else if let Some(step) = self.lock_step().as_mut() {
             step.advance_to(share);
         }
     }
 
     /// Takes the progress bar off the screen.
     pub fn clear_progress(&self) {
-        *self.step() = None;
+        *self.lock_step() = None;
     }
 
     /// Returns `options` with an event handler that shows progress, notes and warnings on this console.
@@ -141,7 +141,8 @@ fn install_signal_handlers() -> io::Result<Arc<AtomicBool>> {
 
     let stop = Arc::<AtomicBool>::default();
     let was_interrupted = Arc::<AtomicBool>::default();
-    // Handlers run in the order of their registration, so this handler exits only after an earlier Ctrl-C.
+    // This handler exits if `was_interrupted` is set. Handlers run in the order of their registration, so it runs
+    // before the one that sets the flag, and exits only at the second Ctrl-C.
     register_conditional_shutdown(SIGINT, EXIT_INTERRUPTED.into(), was_interrupted.clone())?;
     register(SIGTERM, stop.clone())?;
     register(SIGINT, stop.clone())?;
@@ -150,7 +151,8 @@ fn install_signal_handlers() -> io::Result<Arc<AtomicBool>> {
     {
         // The batch scripts send SIGUSR1 when Slurm's time limit is near.
         register(signal_hook::consts::SIGUSR1, stop.clone())?;
-        // A limit on file size should fail the write, as a full disk does, and not kill the process.
+        // SIGXFSZ, for a file over the size limit, would kill the process. With a handler, whose flag nothing reads,
+        // the write fails instead, as on a full disk.
         register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     }
     Ok(stop)

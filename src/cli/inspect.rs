@@ -38,8 +38,8 @@ impl Inspect {
     }
 }
 
-/// The path from the current folder, if the file lies within that folder. If the current folder is `/`,
-/// paths stay absolute.
+/// The path relative to the current folder, if the file lies within it. If the current folder is `/`, paths stay
+/// absolute.
 fn shortened(file: &Path) -> &Path {
     let current_folder = std::env::current_dir().unwrap_or_default();
     if current_folder == Path::new("/") {
@@ -79,6 +79,7 @@ fn count_cell(count: Option<impl ToString>) -> String {
     count.map_or("-".into(), |count| count.to_string())
 }
 
+/// As [`count_cell`], for a share, in percent.
 fn share_cell(share: Option<f64>) -> String {
     share.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share))
 }

@@ -8,9 +8,10 @@ use super::Console;
 /// The width that paragraphs are wrapped to, in characters.
 const WIDTH: usize = 100;
 
-const METRICS: &str = "In RSA, METRIC is `cosine`, `correlation` or `euclidean`, as in SciPy's `pdist`. `cosine` \
-    ignores rotation and each sample's scale, `correlation` each sample's scale and mean, and `euclidean` scale, \
-    shift and rotation. `rsa` is short for `rsa-cosine-spearman`.";
+/// The paragraph that follows the descriptions if any of them is of RSA.
+const RSA_METRICS_NOTE: &str = "In RSA, METRIC is `cosine`, `correlation` or `euclidean`, as in SciPy's `pdist`. \
+    `cosine` ignores rotation and each sample's scale, `correlation` each sample's scale and mean, and `euclidean` \
+    scale, shift and rotation. `rsa` is short for `rsa-cosine-spearman`.";
 
 #[derive(Args)]
 pub struct Measures {
@@ -44,7 +45,7 @@ fn range_end(value: f64) -> String {
 }
 
 fn range_text(about: &About) -> String {
-    // `finite_range` replaces each infinite end by ±1, so it differs only from an unbounded range.
+    // `finite_range` replaces each infinite end by ±1, so the two are equal only if neither end is infinite.
     let is_bounded = about.range == about.finite_range();
     let mut text = if is_bounded {
         let [least, most] = about.range.map(range_end);
@@ -140,7 +141,7 @@ impl Measures {
             .iter()
             .any(|(_, measure)| matches!(measure, Measure::Rsa(..)))
         {
-            sections.push(paragraph(METRICS));
+            sections.push(paragraph(RSA_METRICS_NOTE));
         }
         if !self.markdown {
             sections.push("Costs are in flops, for L layers of n samples and d features.\n".into());

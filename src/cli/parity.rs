@@ -77,6 +77,7 @@ fn worst_cases(mut checks: Vec<Check>) -> Vec<Check> {
         let larger_error_first = b.error.abs().total_cmp(&a.error.abs());
         key(a).cmp(&key(b)).then(larger_error_first)
     });
+    // This keeps the first check of each key, which is its worst.
     checks.dedup_by_key(|check| key(check));
     checks
 }

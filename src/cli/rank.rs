@@ -7,13 +7,15 @@ use clap::Args;
 use repsim::{By, RankOptions, Ranking, Result, Results};
 use serde::{Serialize, Serializer};
 
-use super::flags::OverFlag;
+use super::flags::GeneralisationFlag;
 use super::{Console, printable};
 
 /// The width that a ranking's notes are wrapped to.
 const NOTES_WIDTH: usize = 100;
-/// A table's first columns hold names, and are aligned to the left. The others hold numbers.
+/// This many of a table's first columns hold names, and are aligned to the left. The others hold numbers.
 const NAME_COLUMNS: usize = 2;
+/// The width of the rank at the start of each line.
+const RANK_WIDTH: usize = 4;
 
 #[derive(Args)]
 pub struct Rank {
@@ -26,7 +28,7 @@ pub struct Rank {
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     #[command(flatten)]
-    tests: OverFlag,
+    generalisation: GeneralisationFlag,
     /// List and test only the closest N in each ranking, which may raise the corrected p-values
     /// [default: all, or 10 where rankings without subjects would hold over 10,000]
     #[arg(long, value_name = "N")]
@@ -39,7 +41,10 @@ pub struct Rank {
 impl Rank {
     pub fn run(&self, console: &Console) -> Result<()> {
         let results = Results::load(&self.dir)?;
-        let options = RankOptions::new().by(self.by).over(self.tests.over).top(self.top);
+        let options = RankOptions::new()
+            .by(self.by)
+            .over(self.generalisation.population)
+            .top(self.top);
         let mut rankings = Vec::new();
         for &measure in results.measures() {
             match &self.model {
@@ -72,6 +77,7 @@ impl Serialize for ByTarget<'_> {
     }
 }
 
+/// Writes `{measure: {target: ranking}}`. The rankings of one measure must follow each other.
 fn write_json(rankings: &[Ranking], out: &mut impl Write) -> io::Result<()> {
     let by_measure = rankings.chunk_by(|a, b| a.measure == b.measure);
     let entries = by_measure.map(|rankings| (rankings[0].measure, ByTarget(rankings)));
@@ -79,7 +85,7 @@ fn write_json(rankings: &[Ranking], out: &mut impl Write) -> io::Result<()> {
     writeln!(out)
 }
 
-/// Writes each ranking's table. Notes that consecutive rankings share are written once, after the last table.
+/// Writes each ranking's table. If consecutive rankings have the same notes, those follow only the last of them.
 fn write_text(rankings: &[Ranking], out: &mut impl Write) -> io::Result<()> {
     for (index, ranking) in rankings.iter().enumerate() {
         let next = rankings.get(index + 1);
@@ -116,9 +122,9 @@ fn write_table(ranking: &Ranking, out: &mut impl Write) -> io::Result<()> {
     for (rank, row) in rows.iter().enumerate() {
         let is_header = rank == 0;
         let mut line = if is_header {
-            " ".repeat(4)
+            " ".repeat(RANK_WIDTH)
         } else {
-            format!("{rank:>4}")
+            format!("{rank:>RANK_WIDTH$}")
         };
         for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
             if column < NAME_COLUMNS {

@@ -6,7 +6,7 @@ use clap::Args;
 use repsim::{ReportOptions, Result, Results};
 
 use super::Console;
-use super::flags::OverFlag;
+use super::flags::GeneralisationFlag;
 
 #[derive(Args)]
 pub struct Report {
@@ -19,7 +19,7 @@ pub struct Report {
     #[arg(long, value_name = "LOW:HIGH", value_parser = parse_range, allow_hyphen_values = true)]
     range: Option<[f64; 2]>,
     #[command(flatten)]
-    tests: OverFlag,
+    generalisation: GeneralisationFlag,
 }
 
 fn parse_range(text: &str) -> Result<[f64; 2], &'static str> {
@@ -47,7 +47,7 @@ pub struct Export {
 impl Report {
     pub fn run(&self, console: &Console) -> Result<()> {
         let page = self.out.clone().unwrap_or_else(|| self.dir.join("report.html"));
-        let mut options = ReportOptions::new().over(self.tests.over);
+        let mut options = ReportOptions::new().over(self.generalisation.population);
         if let Some(range) = self.range {
             options = options.range(range);
         }

@@ -42,6 +42,7 @@ pub struct Score {
     checkpoints: CheckpointFlag,
     #[command(flatten)]
     summary: SummaryFlag,
+    // `score` takes all the arguments of `plan`.
     #[command(flatten)]
     plan: Plan,
 }

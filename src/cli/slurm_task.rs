@@ -19,8 +19,10 @@ pub fn shard_of_this_process() -> Result<Shard> {
     slurm_shard(variable, is_from_script_or_shell())
 }
 
-/// Each task of a job array is a shard, and so is each task that `srun` starts within it. `variable` looks up a number
-/// in the environment. `runs_once` says that `srun` did not start this process as one of several tasks.
+/// Each process is one shard. A job array of 3 tasks, in each of which `srun` starts 2 processes, has 6 shards.
+///
+/// `variable` looks up a number in the environment. `runs_once` says that `srun` did not start this process as one of
+/// several, so that the variables which count `srun`'s tasks are to be ignored.
 fn slurm_shard(variable: impl Fn(&str) -> Option<usize>, runs_once: bool) -> Result<Shard> {
     let in_array = position_in_array(&variable)?;
     let in_step = if runs_once {
@@ -43,16 +45,16 @@ fn position_in_array(variable: impl Fn(&str) -> Option<usize>) -> Result<TaskPos
     let count = variable("SLURM_ARRAY_TASK_COUNT").unwrap_or(0);
     let first = variable("SLURM_ARRAY_TASK_MIN").unwrap_or(0);
     let last = variable("SLURM_ARRAY_TASK_MAX");
-    let step = variable("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1);
+    let stride = variable("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1);
 
-    let is_evenly_spaced = count > 0 && last.is_none_or(|last| last == first + (count - 1) * step);
+    let is_evenly_spaced = count > 0 && last.is_none_or(|last| last == first + (count - 1) * stride);
     if !is_evenly_spaced || id < first {
         return Err(Error::input(
             "this job array's indices do not say how many shards there are; give --shard I/N",
         ));
     }
     Ok(TaskPosition {
-        index: (id - first) / step,
+        index: (id - first) / stride,
         count,
     })
 }
@@ -71,9 +73,10 @@ fn position_in_step(variable: impl Fn(&str) -> Option<usize>) -> TaskPosition {
     }
 }
 
-/// Whether this process was started by a batch script or from a person's shell. Such a process runs once,
-/// although its variables may count the many tasks of an `srun` or `salloc` around it. So this function reads the
-/// command lines of the task and of the Slurm process that started the task.
+/// Whether this process was started by a batch script or from a person's shell, and so runs only once.
+///
+/// Slurm's variables cannot tell, since they may count the many tasks of an `srun` or `salloc` around it. So this reads
+/// two command lines: that of the Slurm task within which this process runs, and that of the task's parent.
 fn is_from_script_or_shell() -> bool {
     let task_pid = std::env::var("SLURM_TASK_PID").unwrap_or_default();
     let task_status = process_file(&task_pid, "status");
@@ -84,8 +87,8 @@ fn is_from_script_or_shell() -> bool {
     let task_command = process_file(&task_pid, "cmdline");
     let parent_command = process_file(parent_pid.trim(), "cmdline");
 
-    // The process that starts a task has the step in its title, as in `slurmstepd: [123.batch]`.
     let has_terminal = std::env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal();
+    // A task's parent has the name of the step in its command line, as in `slurmstepd: [123.batch]`.
     let is_shell = has_terminal || parent_command.contains(".interactive]");
     let is_batch_script = task_command.contains("/slurm_script") || parent_command.contains(".batch]");
     is_shell || is_batch_script

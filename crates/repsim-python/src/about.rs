@@ -11,6 +11,7 @@ pub struct AboutMeasure {
     name: String,
     title: String,
     symmetric: bool,
+    /// If it is not symmetric, what the layers `{row}` and `{column}` each do.
     direction: Option<&'static str>,
     higher_is_closer: bool,
 }

@@ -1,4 +1,6 @@
-//! NumPy arrays as layers, read in place whatever their strides.
+//! The inputs from Python, as the library's `Activations`. NumPy arrays are read in place, whatever their strides.
+//!
+//! "The Python half" is the package's Python code, in `python/repsim_rs`, which prepares these inputs.
 
 use std::path::PathBuf;
 
@@ -66,7 +68,7 @@ pub enum Tree<'py> {
     Dict {
         entries: Vec<(String, Tree<'py>)>,
     },
-    Items {
+    Sequence {
         items: Vec<Tree<'py>>,
         is_tuple: bool,
     },
@@ -74,16 +76,19 @@ pub enum Tree<'py> {
     Labels {
         labels: Vec<String>,
     },
+    /// A pandas DataFrame: its columns of numbers with their `names`, and its other columns as `texts`.
     Table {
         numbers: Array<'py>,
         names: Vec<String>,
         texts: Vec<(String, Vec<String>)>,
     },
-    Named {
+    /// From xarray.
+    DataArray {
         array: Array<'py>,
         dimensions: Vec<(String, Option<Vec<String>>)>,
         coordinates: Vec<(String, Vec<String>)>,
     },
+    /// A layer from `extract`, with the record of how it was made.
     ExtractedLayer {
         rows: Array<'py>,
         model: String,
@@ -101,7 +106,7 @@ impl Tree<'_> {
                 let entries = entries.iter().map(|(name, tree)| Ok((name, tree.activations()?)));
                 Activations::dict(entries.collect::<Result<Vec<_>>>()?)
             }
-            Self::Items { items, is_tuple } => {
+            Self::Sequence { items, is_tuple } => {
                 let items = items.iter().map(Self::activations).collect::<Result<Vec<_>>>()?;
                 if *is_tuple {
                     Activations::tuple(items)
@@ -116,7 +121,7 @@ impl Tree<'_> {
                 names,
                 texts,
             } => numbers.activations().table(names.clone(), texts.clone()),
-            Self::Named {
+            Self::DataArray {
                 array,
                 dimensions,
                 coordinates,

@@ -55,7 +55,7 @@ pub fn run_interruptibly<R: Send>(
         })
     });
 
-    // After a Python exception, the work's error only says that it was stopped, so the exception takes precedence.
+    // A Python exception, as from Ctrl-C, has stopped the work. It is raised in place of the work's own error.
     let warnings = warnings_or_exception?;
     // Joining fails only if the worker panicked.
     let Ok(outcome) = joined else {
@@ -95,7 +95,7 @@ fn collect_warnings_until_done(
     }
 }
 
-/// Calls `progress` if the event is one of progress, and runs Python's handlers of signals.
+/// Calls `progress` if the event reports progress, and runs Python's signal handlers, which raise on Ctrl-C.
 fn report_progress_and_check_signals(
     py: Python,
     event: Option<&Event>,

@@ -10,8 +10,11 @@ use crate::results::HeldResults;
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub struct RankKeywords {
+    /// What is ranked: "model" or "layer".
     by: String,
+    /// The one target to rank against, or `None` for each.
     model: Option<String>,
+    /// What the tests generalise to: "subjects", "stimuli" or "both".
     over: Option<String>,
     top: Option<usize>,
 }
@@ -20,10 +23,13 @@ pub struct RankKeywords {
 #[derive(IntoPyObject)]
 pub struct RankingParts {
     target: String,
+    /// The ranking as `repsim rank --json` has it.
     json: String,
     /// For each model, its layers' means and their standard errors.
     by_depth: Vec<Vec<[f64; 2]>>,
+    /// For each model, whether its score is significantly above chance.
     above_chance: Vec<bool>,
+    /// For each model, the ranks of those that it beats, such as "3, 5–9".
     beaten_ranks: Vec<String>,
     captions: Vec<String>,
     ceiling_captions: Vec<String>,

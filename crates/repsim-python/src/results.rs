@@ -37,7 +37,7 @@ pub fn to_python<'py>(py: Python<'py>, results: &Results) -> PyResult<Bound<'py,
     (layers, measures, warnings, results.notes(), results.record()).into_pyobject(py)
 }
 
-/// A measure's matrices by name, with the settings of its test and its intervals.
+/// A measure's matrices by name, such as `score` and `ci_low`, with the settings of its test and its intervals.
 fn parts_of_measure<'py>(
     py: Python<'py>,
     results: &Results,
@@ -151,6 +151,7 @@ pub fn summary<'py>(
 
     let fields = PyDict::new(py);
     let set_matrix = |name: &str, matrix: Array2<f64>| fields.set_item(name, matrix.into_pyarray(py));
+    // These start as NaN, and are replaced below if the run has them.
     for name in ["ci_low", "ci_high", "chance_mean", "p_value", "calibrated"] {
         set_matrix(name, Array2::from_elem(summary.values.dim(), f64::NAN))?;
     }

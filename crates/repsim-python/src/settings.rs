@@ -50,6 +50,7 @@ pub struct Settings {
     skip_bad: bool,
     subjects: bool,
     pub extend: bool,
+    // These three are the parameters of a kernel matrix.
     pub sigma: Option<f64>,
     pub sigmas: Option<Vec<f64>>,
     pub relevances: Option<Vec<f64>>,
@@ -64,7 +65,11 @@ pub struct Settings {
 enum GivenLabels {
     FileOrName(String),
     Values(Vec<String>),
-    ById { ids: Vec<String>, labels: Vec<String> },
+    /// From a pandas object, whose index gives the `ids`.
+    ById {
+        ids: Vec<String>,
+        labels: Vec<String>,
+    },
 }
 
 impl From<&GivenLabels> for Labels {
@@ -153,7 +158,8 @@ impl Settings {
         }
         builder = match &self.ids {
             Some(GivenLabels::FileOrName(name)) => builder.ids(name),
-            Some(GivenLabels::Values(ids) | GivenLabels::ById { labels: ids, .. }) => builder.id_values(ids),
+            // If the ids come as a pandas Series, they are its values, and its index is ignored.
+            Some(GivenLabels::Values(labels) | GivenLabels::ById { labels, .. }) => builder.id_values(labels),
             None => builder,
         };
         if let Some(groups) = &self.groups {

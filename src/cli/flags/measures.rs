@@ -5,7 +5,7 @@ use repsim::{
     Bootstrap, Error, IntervalMethod, Measure, MeasureOption, Options, Permutations, Result, as_flag,
 };
 
-use super::single::PrecisionFlag;
+use super::standalone::PrecisionFlag;
 
 #[derive(Args)]
 #[command(next_help_heading = "Measures")]
@@ -70,7 +70,7 @@ impl MeasureFlags {
             options = options.bootstrap(bootstrap);
         }
         for GivenOption { name, value } in &self.measure_options.given {
-            self.check_a_measure_takes(name)?;
+            self.check_option_applies(name)?;
             options = options.set(name, value)?;
         }
         Ok(options)
@@ -96,7 +96,7 @@ impl MeasureFlags {
     }
 
     /// Fails unless one of the chosen measures takes this option.
-    fn check_a_measure_takes(&self, option: &'static str) -> Result<()> {
+    fn check_option_applies(&self, option: &'static str) -> Result<()> {
         let owners =
             Vec::from_iter(Measure::all().filter(|measure| measure.about().options.contains(&option)));
         if owners.iter().any(|owner| self.measures.contains(owner)) {
@@ -118,8 +118,8 @@ struct GivenOption {
     value: String,
 }
 
-/// An option's flag. A Boolean option is a switch away from its default, so an option that is on by default
-/// has a `--no-` flag.
+/// An option's flag. For a Boolean option, it takes no value and sets the opposite of the default. `as_flag` names it
+/// accordingly: `center` is on by default, and has the flag `--no-center`.
 fn flag_of(option: MeasureOption) -> Arg {
     let MeasureOption {
         name, help, default, ..
@@ -135,7 +135,9 @@ fn flag_of(option: MeasureOption) -> Arg {
             .allow_negative_numbers(true)
             .help(format!("{help} [default: {default}]"));
     };
+    // A switch stores "true" or "false" as text, so that it is read like any other option.
     let switch = flag.action(ArgAction::Set).num_args(0);
+    // The help of a Boolean option begins with "Whether".
     let effect = help.replacen("Whether ", "", 1);
     if is_on_by_default {
         switch

@@ -3,9 +3,9 @@
 mod hardware;
 mod measures;
 mod reading;
-mod single;
+mod standalone;
 
 pub use hardware::HardwareFlags;
 pub use measures::MeasureFlags;
 pub use reading::{LayerFlags, ZooFlags};
-pub use single::{CheckpointFlag, OverFlag, PrecisionFlag, SummaryFlag};
+pub use standalone::{CheckpointFlag, GeneralisationFlag, PrecisionFlag, SummaryFlag};

@@ -17,7 +17,7 @@ const GPU_OPTIONS: [&str; 12] = [
 ];
 /// The options whose value is a list of resources, of which some may be GPUs.
 const RESOURCE_LIST_OPTIONS: [&str; 2] = ["--gres", "--tres-per-task"];
-/// The options that set the memory, apart from `--mem-per-gpu` above.
+/// The options that set the memory. `--mem-per-gpu` does too, and is among `GPU_OPTIONS`.
 const MEMORY_OPTIONS: [&str; 2] = ["--mem", "--mem-per-cpu"];
 
 /// One job's options for `sbatch`, in the order that the user gave them.
@@ -32,8 +32,8 @@ struct SbatchOption {
     value: Option<String>,
 }
 
-/// Whether an option is about GPUs, resources or memory. Only those options are split into a name and a value.
-fn is_known(name: &str) -> bool {
+/// Whether an option is about GPUs, a list of resources or memory. Only those are split into a name and a value.
+fn is_resource_option(name: &str) -> bool {
     GPU_OPTIONS.contains(&name) || RESOURCE_LIST_OPTIONS.contains(&name) || MEMORY_OPTIONS.contains(&name)
 }
 
@@ -46,7 +46,7 @@ fn is_gpu(resource: &str) -> bool {
 impl SbatchOption {
     /// Reads `--name=value`, `--name value`, `-Gvalue` or `-G value`. A separate value is taken from `later_words`.
     fn parse(word: String, later_words: &mut impl Iterator<Item = String>) -> Self {
-        if is_known(&word) {
+        if is_resource_option(&word) {
             let name = if word == "-G" { "--gpus".into() } else { word };
             return Self {
                 name,
@@ -60,7 +60,7 @@ impl SbatchOption {
             };
         }
         match word.split_once('=') {
-            Some((name, value)) if is_known(name) => Self {
+            Some((name, value)) if is_resource_option(name) => Self {
                 name: name.into(),
                 value: Some(value.into()),
             },
@@ -144,8 +144,8 @@ impl SbatchOptions {
         self.options.iter().any(SbatchOption::asks_for_gpus)
     }
 
-    /// A `--gres` on the command line replaces the script's `--gres=gpu:1`. So if no option asks for a GPU, each
-    /// `--gres` gets `gpu:1` added to its list.
+    /// The options for a job that needs a GPU. If none of them asks for one, the script does, by `--gres=gpu:1`. But a
+    /// `--gres` among these options would replace the script's, so each gets `gpu:1` added to its list.
     pub fn with_a_gpu(mut self) -> Self {
         if self.asks_for_gpus() {
             return self;

@@ -88,8 +88,10 @@ impl<'a> ScriptWriter<'a> {
                 "--shards and --throttle set the arrays, so sbatch's --array cannot be passed on",
             ));
         }
-        // If the user has set only sbatch's memory, the worker takes its budget from that allocation.
-        let worker_flags = if options.sets_memory() && self.flags.memory.is_none() {
+        // If the user has set sbatch's memory and not repsim's `--memory`, a worker derives its budget from what Slurm
+        // has allocated.
+        let budget_follows_allocation = options.sets_memory() && self.flags.memory.is_none();
+        let worker_flags = if budget_follows_allocation {
             String::new()
         } else {
             format!(" --memory {}MiB", self.budget.div_ceil(MIB))
@@ -185,6 +187,7 @@ impl<'a> ScriptWriter<'a> {
         let shards = self.flags.shards.to_string();
         let last_shard = (self.flags.shards.get() - 1).to_string();
         let throttle = match self.flags.throttle {
+            // In Slurm's `--array=0-9%4`, at most 4 tasks run at a time.
             Some(most_tasks) => format!("%{most_tasks}"),
             None => String::new(),
         };
@@ -220,6 +223,7 @@ pub fn quote_path(path: &Path) -> Result<String> {
 fn fill(template: &str, values: &[(&str, &str)]) -> String {
     let mut text = String::new();
     for (index, piece) in template.split('@').enumerate() {
+        // Every second piece lies between two `@`.
         let is_marker = index % 2 == 1;
         match values.iter().find(|(name, _)| *name == piece) {
             Some((_, value)) if is_marker => text += value,
@@ -234,7 +238,7 @@ fn with_checksum(text: &str) -> String {
     format!("{text}{CHECKSUM_PREFIX}{:016x}\n", xxh3_64(text.as_bytes()))
 }
 
-/// Whether a file exists, and is anything but a script whose checksum still matches.
+/// Whether a file exists and is not as repsim wrote it: it is unreadable, has no checksum, or fails its checksum.
 pub fn is_edited(file: &Path) -> bool {
     let Ok(text) = std::fs::read_to_string(file) else {
         return file.exists();
@@ -245,8 +249,9 @@ pub fn is_edited(file: &Path) -> bool {
     }
 }
 
-/// `--output` for a job's log. Slurm expands each `%` in the whole path, unless the path has a backslash. With a
-/// backslash no job id can be filled in, so the job's tasks share one log.
+/// `--output` for a job's log. Slurm expands patterns such as `%j` anywhere in the path, so a `%` in `folder` is
+/// doubled. If the path has a backslash, Slurm expands nothing. No job id can then be filled in, and the job's tasks
+/// share one log.
 fn log_option(folder: &str, job: Job) -> String {
     let name = job.name();
     if folder.contains('\\') {

@@ -12,14 +12,15 @@
 trap 'signalled=1 out_of_time=1; kill -USR1 "$worker"' USR1
 trap 'signalled=1; kill -TERM "$worker"' TERM
 
-# The worker makes the mark once it has saved something. The other file says that the last round saved nothing.
+# A round is one run of this task, until it ends or is requeued. The worker makes $task.mark once it has saved something
+# in this round. $task.idle says that the round before saved nothing.
 task=@FOLDER@/slurm/.@STAGE@-${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 rm -f "$task.mark"
 @PROGRAM@ work @FOLDER@ --mark "$task.mark" \
     --stage @STAGE@ --shard "$SLURM_ARRAY_TASK_ID/@SHARDS@"@FLAGS@ &
 worker=$!
 
-# A signal cuts `wait` short, so wait again.
+# A signal cuts `wait` short, so wait again if a trap has run meanwhile.
 signalled=1
 while [[ $signalled ]]; do
     signalled=
@@ -27,7 +28,8 @@ while [[ $signalled ]]; do
     status=$?
 done
 
-# 75 means that progress is saved, and 138 that the signal came before any work.
+# Exit code 75 means that the worker stopped and saved its progress. 138 means that USR1 killed it before it began.
+# The task is requeued up to 200 times, unless neither this round nor the one before has saved anything.
 if [[ $out_of_time && ($status == 75 || $status == 138) ]] && ((${SLURM_RESTART_COUNT:-0} < 200)); then
     if [[ -e $task.mark || ! -e $task.idle ]]; then
         if [[ -e $task.mark ]]; then rm -f "$task.mark" "$task.idle"; else touch "$task.idle"; fi

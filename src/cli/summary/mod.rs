@@ -1,6 +1,6 @@
 //! What is printed of a finished run.
 
-mod layer_tests;
+mod above_chance;
 mod model_table;
 
 use std::path::Path;
@@ -44,7 +44,7 @@ fn describe_measure(results: &Results, measure: Measure, rule: Rule) -> Result<S
         }
         if let Some(chance) = first_score.chance {
             lines.extend(table.chance_lines(chance.permutations));
-            lines.extend(layer_tests::describe(results, measure, chance)?);
+            lines.extend(above_chance::describe(results, measure, chance)?);
         }
     }
     Ok(lines.join("\n") + "\n")

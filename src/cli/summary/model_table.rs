@@ -6,7 +6,7 @@ use crate::cli::console::printable;
 
 /// More columns than this do not fit a screen.
 const MOST_COLUMNS: usize = 12;
-/// Up to this many pairs of models, each has a line for its interval and its test.
+/// If there are at most this many pairs of models, each gets a line for its interval and one for its test.
 const MOST_PAIRS: usize = 16;
 
 /// A score for each pair of models, with the models' names made printable.
@@ -14,7 +14,7 @@ pub struct ModelTable {
     summary: Summary,
     measure: Measure,
     /// Whether the models of the columns are those of the rows.
-    is_square: bool,
+    is_against_itself: bool,
     /// Whether the table has each pair of models twice, with the same score.
     is_mirrored: bool,
 }
@@ -36,14 +36,14 @@ impl ModelTable {
         for name in summary.rows.iter_mut().chain(&mut summary.columns) {
             *name = printable(name);
         }
-        let is_square = results.against().is_empty();
+        let is_against_itself = results.against().is_empty();
         // `Best` and `Matched` find a partner for each layer of the row's model, so the order of two models matters.
         let is_rule_symmetric = !matches!(rule, Rule::Best | Rule::Matched);
-        let is_mirrored = is_square && measure.about().symmetric && is_rule_symmetric;
+        let is_mirrored = is_against_itself && measure.about().symmetric && is_rule_symmetric;
         Ok(Self {
             summary,
             measure,
-            is_square,
+            is_against_itself,
             is_mirrored,
         })
     }
@@ -75,6 +75,7 @@ impl ModelTable {
             let [low, high] = intervals[(pair.row, pair.column)];
             // The ends are NaN if too many resamples had no score.
             let ends = if low.is_nan() {
+                // This is as wide as the two ends below.
                 format!("{:>18}", "none  ")
             } else {
                 format!("{} to {:6}", score_cell(low), rounded(high))
@@ -89,14 +90,14 @@ impl ModelTable {
         let Some(chances) = &self.summary.chances else {
             return Vec::new();
         };
-        let is_one_model_with_itself = self.is_square && chances.len() == 1;
+        let is_one_model_with_itself = self.is_against_itself && chances.len() == 1;
         if is_one_model_with_itself {
             return Vec::new();
         }
         let mut lines = vec![self.list_heading("chance level, p-value and calibrated score")];
         for pair in self.listed_pairs() {
             let chance = chances[(pair.row, pair.column)];
-            if chance.p_value.is_nan() || (self.is_square && pair.row == pair.column) {
+            if chance.p_value.is_nan() || (self.is_against_itself && pair.row == pair.column) {
                 continue;
             }
             let cells = format!(
@@ -110,10 +111,11 @@ impl ModelTable {
         lines
     }
 
-    /// The whole matrix. Its columns are headed by numbers, which the rows or a legend above explain.
+    /// The whole matrix. Its columns are headed by numbers. A legend above says which model each number is, unless the
+    /// rows are the same models, and so can carry the numbers.
     fn matrix_lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        if !self.is_square {
+        if !self.is_against_itself {
             for (number, name) in (1..).zip(&self.summary.columns) {
                 lines.push(format!("{number:>4}  {name}"));
             }
@@ -150,13 +152,13 @@ impl ModelTable {
         lines
     }
 
-    /// The rows' names, padded to one width. In a square table, each has the number of its column too.
+    /// The rows' names, padded to one width. In a zoo against itself, each has the number of its column too.
     fn row_labels(&self) -> Vec<String> {
         let names = &self.summary.rows;
         let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
         let mut labels = Vec::new();
         for (row, name) in names.iter().enumerate() {
-            let number = if self.is_square {
+            let number = if self.is_against_itself {
                 (row + 1).to_string()
             } else {
                 String::new()
@@ -169,7 +171,8 @@ impl ModelTable {
     /// The column that is closest to a row's model, other than that model itself.
     fn closest_column(&self, row: usize) -> Option<usize> {
         let mut scores = self.summary.values.row(row).to_vec();
-        if self.is_square {
+        if self.is_against_itself {
+            // `closest` passes over NaN.
             scores[row] = f64::NAN;
         }
         closest(&self.measure.about(), scores)
@@ -177,7 +180,7 @@ impl ModelTable {
 
     /// What a row's closest column is called.
     fn closest_noun(&self) -> &'static str {
-        if self.is_square {
+        if self.is_against_itself {
             "closest other model"
         } else {
             "closest target"

@@ -1,7 +1,7 @@
 """Checks a public function's arguments against its annotations, so that an error names the keyword and what it takes.
 
-The public functions' modules postpone their annotations, so each is a text such as "Seed | None". `ARGUMENT_TYPES` has
-an entry for each type between the bars.
+The modules of the public functions have `from __future__ import annotations`, so each annotation is a string such as
+"Seed | None". `ARGUMENT_TYPES` has an entry for each member of such a union.
 """
 
 import functools
@@ -17,7 +17,7 @@ import numpy as np
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
-#: A `torch.device` may stand for this keyword's text, so its value is checked where it is parsed.
+#: This keyword is annotated as `str`, but may also be a `torch.device`. Its value is checked where it is parsed.
 UNCHECKED_KEYWORD = "device"
 
 
@@ -37,6 +37,7 @@ def _as_python_scalar(value: Any) -> Any:
 
 
 def _is_bool(value: Any) -> bool:
+    """0 and 1 count as False and True."""
     return isinstance(value, int | float) and value in (0, 1)
 
 
@@ -56,13 +57,13 @@ def _is_path(value: Any) -> bool:
     return isinstance(value, str | PathLike)
 
 
-def _is_data(value: Any) -> bool:
+def _may_be_data(value: Any) -> bool:
     """Arrays and labels come in many classes, and are checked as they are read. Only a lone number is surely wrong."""
     return not isinstance(value, Number)
 
 
 def _is_text_or_texts(value: Any) -> bool:
-    """Whether this is a text or holds only texts. An iterator's items are not looked at, which would use them up."""
+    """Whether this is a text or holds only texts. An iterator passes unchecked, since a check would use it up."""
     if _is_text(value):
         return True
     if isinstance(value, Collection):
@@ -106,7 +107,7 @@ ARGUMENT_TYPES = {
     "str": ArgumentType("a text", _is_text),
     "tuple[float, float]": ArgumentType("a pair of numbers", _is_pair_of_floats),
     "Callable[..., Any]": ArgumentType("a function", callable),
-    "Iterable[Any]": ArgumentType("a list or an array", _is_data),
+    "Iterable[Any]": ArgumentType("a list or an array", _may_be_data),
     "Iterable[str]": ArgumentType("a list of texts", _is_text_or_texts),
     "Mapping[str, str]": ArgumentType("a dict of texts", _is_dict_of_texts),
     "PathLike[str]": ArgumentType("a path", _is_path),
@@ -115,11 +116,11 @@ ARGUMENT_TYPES = {
     "Globs": ArgumentType("a glob or a list of globs", _is_text_or_texts),
     "Path": ArgumentType("a path", _is_path),
     "Pool": ArgumentType("a rule such as 'mean', or a dict of rules by glob", _is_pool),
-    "SampleLabels": ArgumentType("one label for each sample, a file or a name", _is_data),
+    "SampleLabels": ArgumentType("one label for each sample, a file or a name", _may_be_data),
     "Seed": ArgumentType("a whole number or a NumPy Generator", _is_seed),
     "Side": ArgumentType("a side: 'x' or 'y' for a pair, 'zoo' or 'against' for a zoo, or 'both'", _is_text),
     "Size": ArgumentType("a whole number of bytes or a text such as '16GiB'", _is_size),
-    "Zoo": ArgumentType("a dict of arrays, or paths", _is_data),
+    "Zoo": ArgumentType("a dict of arrays, or paths", _may_be_data),
 }
 
 

@@ -42,7 +42,11 @@ def index_labels(values: Any) -> list[str] | None:
 
 
 def as_array(name: str, values: Any) -> NDArray[Any]:
-    """A view of floats, or of bfloat16's bits as int16. Only other types and GPU tensors are copied."""
+    """The values as a NumPy array of floats. `name` is for messages.
+
+    NumPy has no bfloat16, so that type comes out as int16 with the same bits. Real integers are converted to float64,
+    so int16 always means bfloat16. Floats in host memory are not copied, if NumPy can view them as they are.
+    """
     values = on_host(values)
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values")
@@ -63,7 +67,7 @@ def _frame_numbers(frame: Any) -> Any:
     has_one_numpy_type = frame.dtypes.nunique() == 1 and isinstance(frame.dtypes.iloc[0], np.dtype)
     if has_one_numpy_type:
         return frame.to_numpy()
-    # Without a type, NumPy would make objects of bools beside numbers, and of pandas' nullable types.
+    # Without float64, the array would hold objects if the frame mixes bools and numbers, or has nullable types.
     return frame.to_numpy(np.float64, na_value=np.nan)
 
 
@@ -78,7 +82,8 @@ def _as_floats(name: str, values: Any) -> NDArray[Any]:
         raise ValueError(f"{name} is a {type_name} that holds {array.dtype}, not real numbers; give a dense array")
 
     keeps_type = array.dtype.kind == "f" and array.itemsize <= 8
-    return np.require(array, f"=f{array.itemsize}" if keeps_type else np.float64, ["ALIGNED"])
+    in_native_byte_order = f"=f{array.itemsize}"
+    return np.require(array, in_native_byte_order if keeps_type else np.float64, ["ALIGNED"])
 
 
 def as_layer(name: str, values: Any) -> NDArray[Any]:

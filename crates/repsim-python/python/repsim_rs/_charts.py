@@ -1,6 +1,7 @@
 """A ranking's bars, and scores by depth, on Matplotlib axes.
 
-`parts` is the ranking against one target, as `_native.rank` returns it. If `ax` is None, a new figure is made.
+`parts` is the ranking against one target, as `_native.rank` returns it: the ranking's JSON, and what only the figures
+show. `style` has the user's keywords for Matplotlib. If `ax` is None, a new figure is made.
 """
 
 import json
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from ._figure import FONT_SIZE, MOST_LABELS, TITLE_FONT_SIZE, new_axes, score_title
 
 if TYPE_CHECKING:
-    from ._native import _About, _RankingParts
+    from ._native import _MeasureInfo, _RankingParts
 
 #: As many bars as fit on a page.
 MOST_BARS = 50
@@ -34,9 +35,14 @@ class Curve(NamedTuple):
 
 
 def ranking_chart(
-    measure_info: "_About", parts: "_RankingParts", models: list[str], ax: Any, style: dict[str, Any], by_layer: bool
+    measure_info: "_MeasureInfo",
+    parts: "_RankingParts",
+    models: list[str],
+    ax: Any,
+    style: dict[str, Any],
+    by_layer: bool,
 ) -> Any:
-    """Draws the bars of `models`, which keep their ranks among all. With `by_layer`, each bar is a layer."""
+    """Draws a bar for each of `models`, numbered by its rank among all models. With `by_layer`, each bar is a layer."""
     ranking = json.loads(parts["json"])
     indices = [index for index, entry in enumerate(ranking["models"]) if entry["model"] in models][:MOST_BARS]
     entries = [ranking["models"][index] for index in indices]
@@ -44,7 +50,7 @@ def ranking_chart(
     ci_lows = np.array([entry["ci_low"] for entry in entries], float)
     ci_highs = np.array([entry["ci_high"] for entry in entries], float)
 
-    # Without subjects, a bar's name may take two lines.
+    # Without subjects, a bar's name may have a second line, which names the layer of the target too.
     inches_per_bar = 0.2 if ranking["subjects"] else 0.3
     ax = ax or new_axes(width=6.5, height=2.6 + inches_per_bar * len(entries))
     bar_positions = np.arange(len(entries))
@@ -64,6 +70,7 @@ def ranking_chart(
             transform = ax.get_yaxis_transform()
             ax.text(1.01, position, f"beats {beaten_ranks}", transform=transform, va="center", fontsize=FONT_SIZE)
     ax.set_yticks(bar_positions, labels, fontsize=FONT_SIZE, parse_math=False)
+    # The axis runs downwards, so that rank 1 is at the top.
     ax.set_ylim(len(entries) - 0.5, -0.5)
 
     captions = parts["captions"] + parts["ceiling_captions"]
@@ -87,9 +94,10 @@ def _bar_name(entry: dict[str, Any], has_several_layers: bool, by_layer: bool) -
 
 
 def model_curves(parts: "_RankingParts", models: list[str]) -> list[Curve]:
-    """A curve for each of `models`. Only the models that are closest to the target get colours.
+    """A curve for each of `models`, in the order of their ranks.
 
-    If there are colours enough for all, a model has the same colour against every target.
+    Colours go by the order of `models`, so a model has the same colour against every target. If there are too few
+    colours for all, only the models that are closest to the target get one.
     """
     ranked_models = [entry["model"] for entry in json.loads(parts["json"])["models"]]
     coloured = models
@@ -107,7 +115,7 @@ def model_curves(parts: "_RankingParts", models: list[str]) -> list[Curve]:
 
 
 def depth_chart(
-    measure_info: "_About",
+    measure_info: "_MeasureInfo",
     parts: "_RankingParts",
     curves: list[Curve],
     layer_names: list[str],
@@ -154,6 +162,7 @@ def _draw_curve(ax: Any, curve: Curve, style: dict[str, Any]) -> Any:
     """Returns the curve's line. A model of one layer has no depth, so its score is drawn as a level line."""
     points = max(2, len(curve.scores))
     depths = np.linspace(0, 1, points)
+    # `resize` repeats a single score.
     scores = np.resize(curve.scores, points)
     if curve.colour is None:
         [line] = ax.plot(depths, scores, color="0.7", linewidth=0.5, zorder=1)

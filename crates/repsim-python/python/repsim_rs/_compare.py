@@ -145,17 +145,17 @@ def compare(
 
 def _tree_of_one_layer(name: str, values: Any, converter: Converter) -> Tree:
     """A tree with one layer. A list is stacked as NumPy would stack it, unless `join` declares its items batches."""
-    if isinstance(values, list) and not converter.joins:
+    if isinstance(values, list) and not converter.joins_batches:
         return DictNode([(name, as_array(name, values))])
 
     layer = converter.tree(name, values)
-    if isinstance(layer, SequenceNode) and not converter.joins:
+    if isinstance(layer, SequenceNode) and not converter.joins_batches:
         raise ValueError(f"{name} must be one layer, and is a tuple of {len(values)}; give several to score()")
     return DictNode([(name, layer)])
 
 
 def _statistics_of_pair(parts: dict[str, Any], ci_level: float) -> dict[str, Any]:
-    """Turns a measure's 1 × 1 matrices into numbers, and leaves out those that only apply to a zoo."""
+    """Turns a measure's `parts`, its 1 × 1 matrices by name, into numbers. Those only meant for a zoo are left out."""
     if parts["score"].size > 1:
         raise ValueError("X and Y must each be one layer or RDM; give several to score(), or batches with join=True")
 
@@ -165,6 +165,7 @@ def _statistics_of_pair(parts: dict[str, Any], ci_level: float) -> dict[str, Any
             statistics[part] = value.item() if hasattr(value, "item") else value
 
     if "targets" in parts:
+        # `per_target` gives a matrix with one row, for X, and a column for each feature of Y.
         statistics["targets"] = parts["targets"][0]
     if "n_bootstraps" in statistics:
         statistics["n_bootstraps"] = int(statistics["n_bootstraps"])

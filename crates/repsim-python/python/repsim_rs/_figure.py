@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from ._keywords import keywords_of
 
 if TYPE_CHECKING:
-    from ._native import _About
+    from ._native import _MeasureInfo
 
 #: In points.
 FONT_SIZE = 8
@@ -23,8 +23,11 @@ def new_axes(width: float, height: float) -> Any:
     return pyplot.figure(figsize=(width, height), layout="compressed").add_subplot()
 
 
-def score_title(measure_info: "_About", row: str, column: str) -> str:
-    """The measure's name, with which side does what if it is not symmetric, and a word if it is a distance."""
+def score_title(measure_info: "_MeasureInfo", row: str, column: str) -> str:
+    """The measure's name for an axis, with a further line if it is not symmetric, and one if it is a distance.
+
+    `row` and `column` are the words for the two layers, such as "the row", in the line that says what each does.
+    """
     lines = [measure_info["title"]]
     if measure_info["direction"]:
         lines.append(measure_info["direction"].format(row=row, column=column))

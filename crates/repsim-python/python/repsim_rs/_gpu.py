@@ -11,7 +11,7 @@ from . import _native
 from ._keywords import checks_keywords
 from ._settings import is_given
 
-#: These keywords make new rows or values, which only the host can do.
+#: These keywords may rearrange an array or change its values before it is scored, which only the host can do.
 HOST_KEYWORDS = ("axes", "pool", "join", "layer_axis", "rdm", "samples", "standardize")
 
 
@@ -25,7 +25,7 @@ class GpuArray:
     ordinal: int
     address: int
     shape: tuple[int, ...]
-    #: "f2", "f4", "f8" or "bf16".
+    #: "f2", "f4" or "f8" for floats of that many bytes, or "bf16".
     dtype: str
 
 
@@ -55,6 +55,7 @@ def as_gpu_array(values: Any) -> GpuArray | None:
 
 
 def _from_cuda_interface(values: Any, holds_bfloat16: bool) -> GpuArray | None:
+    """None unless `values` is a row-major array of floats on a GPU. With `holds_bfloat16`, int16 means bfloat16."""
     try:
         interface = values.__cuda_array_interface__
     except (AttributeError, TypeError, RuntimeError):
@@ -74,7 +75,7 @@ def _from_cuda_interface(values: Any, holds_bfloat16: bool) -> GpuArray | None:
     # PyTorch calls a GPU's number `index`, and CuPy calls it `id`.
     device = getattr(values, "device", None)
     ordinal = getattr(device, "index", getattr(device, "id", 0)) or 0
-    address = interface["data"][0]
+    address, _is_read_only = interface["data"]
     return GpuArray(values, ordinal, address, shape, "bf16" if holds_bfloat16 else f"f{dtype.itemsize}")
 
 

@@ -11,7 +11,7 @@ from ._figure import FONT_SIZE, MOST_LABELS, new_axes, score_title
 from ._layers import Layer
 
 if TYPE_CHECKING:
-    from ._native import _About
+    from ._native import _MeasureInfo
 
 #: The usual width of a letter, in points.
 LETTER_WIDTH = 0.6 * FONT_SIZE
@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
 
 def heat_map(
-    measure_info: "_About",
+    measure_info: "_MeasureInfo",
     scores: NDArray[np.float64],
     rows: list[Layer],
     columns: list[Layer],
@@ -82,7 +82,8 @@ def _label_side(axis: Any, layers: list[Layer]) -> None:
     along = 90 - across
 
     has_one_layer_each = len(layers) == len(blocks)
-    if len(blocks) > 1 and (len(layers) > MOST_LABELS or has_one_layer_each):
+    names_only_models = len(blocks) > 1 and (len(layers) > MOST_LABELS or has_one_layer_each)
+    if names_only_models:
         _set_ticks(axis, middles, models, rotation=across)
         return
 
@@ -91,16 +92,17 @@ def _label_side(axis: Any, layers: list[Layer]) -> None:
         axis.set_label_text(models[0], parse_math=False)
         return
 
-    # The models' names are minor ticks, which lie beyond the layers' names.
-    fit_along = all(LETTER_WIDTH * len(block.model) <= SIDE_LENGTH * block.size / len(layers) for block in blocks)
+    # The models' names are the labels of minor ticks, and are moved out beyond the layers' names.
+    names_fit_along = all(LETTER_WIDTH * len(block.model) <= SIDE_LENGTH * block.size / len(layers) for block in blocks)
     alignment = {"va": "center"} if axis.axis_name == "y" else {}
+    # By default, Matplotlib drops a minor tick that coincides with a major one.
     axis.remove_overlapping_locs = False
-    _set_ticks(axis, middles, models, minor=True, rotation=along if fit_along else across, **alignment)
+    _set_ticks(axis, middles, models, minor=True, rotation=along if names_fit_along else across, **alignment)
     longest_name = max(len(layer.layer) for layer in layers)
     axis.set_tick_params("minor", length=0, pad=MODEL_NAME_GAP + LETTER_WIDTH * longest_name)
 
 
 def _set_ticks(axis: Any, positions: list[float], names: list[str], **style: Any) -> None:
-    """Skips evenly through the names if there are too many."""
+    """Labels the ticks, or only every n-th of them if there are more than `MOST_LABELS`."""
     step = math.ceil(len(names) / MOST_LABELS)
     axis.set_ticks(positions[::step], names[::step], fontsize=FONT_SIZE, parse_math=False, **style)

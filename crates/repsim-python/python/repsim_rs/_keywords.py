@@ -13,10 +13,10 @@ LEAST_SIMILARITY = 0.75
 
 
 def keywords_except(arguments: Mapping[str, Any], *used_here: str) -> dict[str, Any]:
-    """The arguments that a function passes on, by name.
+    """A function's arguments by name, to pass on, without those that it uses itself.
 
-    A function calls this with `locals()` in its first statement, where those are exactly its arguments. Its signature
-    is then the only list of its keywords, and none can be forgotten on the way.
+    A function calls this with `locals()` in its first statement, where the locals are exactly its arguments. So its
+    keywords need no second list, in which one could be forgotten.
     """
     return {name: value for name, value in arguments.items() if name not in used_here}
 
@@ -31,17 +31,17 @@ def keywords_of(function: Callable[..., Any]) -> list[str]:
 
 
 def reject_unknown(
-    function_name: str, given: Iterable[str], known: Collection[str], of_matplotlib: Collection[str] = ()
+    function_name: str, given: Iterable[str], known: Collection[str], matplotlib_keywords: Collection[str] = ()
 ) -> None:
     """Raises a TypeError for the first unknown keyword. It suggests a near one, or else lists the known ones."""
-    accepted = [*known, *of_matplotlib]
+    accepted = [*known, *matplotlib_keywords]
     for keyword in given:
         if keyword in accepted:
             continue
 
         if nearest := _nearest_keyword(keyword, accepted):
             hint = f"did you mean {nearest!r}?"
-        elif of_matplotlib:
+        elif matplotlib_keywords:
             hint = f"it takes {', '.join(known)}, and Matplotlib's keywords"
         else:
             hint = f"it takes {', '.join(known) or 'none'}"

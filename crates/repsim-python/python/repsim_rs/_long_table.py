@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ._layers import Layer
 
-#: The parts of a measure that get no column.
+#: The parts of a measure that get no column. A part is an array beside its scores, such as "ci_low".
 OMITTED_PARTS = ("mean", "n_bootstraps", "targets")
 #: A tag with one of these names gets "tag_" in front, since its columns would clash with others.
 RESERVED_NAMES = ("model", "layer", "depth")
@@ -17,9 +17,10 @@ Columns = dict[str, Any]
 
 
 class LayerPairs:
-    """The entries of a matrix that the table lists. A column that ends in "_a" is about the row's layer.
+    """The pairs of layers that the table lists, which are the entries of the matrix of scores where `is_listed` holds.
 
-    A column that ends in "_b" is about the layer of the matrix's column.
+    `rows` and `columns` are that matrix's layers. In the table, a title that ends in "_a" is about a pair's layer from
+    `rows`, and one that ends in "_b" about its layer from `columns`.
     """
 
     def __init__(self, rows: list[Layer], columns: list[Layer], is_listed: NDArray[np.bool_]) -> None:
@@ -36,6 +37,7 @@ class LayerPairs:
         models = self._of_both_layers("model", {layer: layer.model for layer in layers})
         names = self._of_both_layers("layer", {layer: layer.layer for layer in layers})
         reasons = self._of_both_layers("reason", undefined)
+        a_has_reason = reasons["reason_a"].astype(bool)
         table = {
             "measure": measure,
             "model_a": models["model_a"],
@@ -43,7 +45,7 @@ class LayerPairs:
             "model_b": models["model_b"],
             "layer_b": names["layer_b"],
             "score": matrices["score"][self.is_listed],
-            "reason": np.where(reasons["reason_a"].astype(bool), reasons["reason_a"], reasons["reason_b"]),
+            "reason": np.where(a_has_reason, reasons["reason_a"], reasons["reason_b"]),
         }
 
         for part, matrix in matrices.items():

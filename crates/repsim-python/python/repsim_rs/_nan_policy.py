@@ -1,4 +1,7 @@
-"""shesha 0.3.0's `nan_policy`: what RSA does with samples that have no distance to the others."""
+"""The keyword `nan_policy`, taken from version 0.3.0 of the Python package shesha.
+
+It says what RSA does with a sample whose distances to the others are undefined, such as a row of zeros under "cosine".
+"""
 
 from typing import Any, NamedTuple
 
@@ -37,7 +40,7 @@ def apply_nan_policy(X: Any, Y: Any, metric: str, policy: str, options: dict[str
     x = _as_float64_rows("X", X)
     y = _as_float64_rows("Y", Y)
     if len(x) != len(y):
-        # Scoring reports this error.
+        # The layers pass unchanged, so that scoring reports their different numbers of samples.
         return Pair(X, Y)
 
     defined_in_x = _rows_with_distances(x, metric)
@@ -55,6 +58,7 @@ def apply_nan_policy(X: Any, Y: Any, metric: str, policy: str, options: dict[str
         warn(f"{problem}, and their pairs are left out")
         return Pair(x[defined], y[defined])
 
+    # The policy is "replace".
     warn(f"{problem}, and get the distance 1, which can invent structure; prefer nan_policy='omit'")
     return Pair(_filled_rdm(x, defined_in_x, metric), _filled_rdm(y, defined_in_y, metric), are_rdms=True)
 
@@ -62,13 +66,16 @@ def apply_nan_policy(X: Any, Y: Any, metric: str, policy: str, options: dict[str
 def _as_float64_rows(name: str, values: Any) -> NDArray[np.float64]:
     layer = as_layer(name, values)
     if layer.dtype == np.int16:
-        # These are the bits of bfloat16, which is the upper half of a float32.
+        # `as_layer` gives bfloat16 as int16 with the same bits, which are the upper half of a float32's.
         layer = (layer.astype(np.int32) << 16).view(np.float32)
     return layer.astype(np.float64).reshape(len(layer), -1)
 
 
 def _rows_with_distances(layer: NDArray[np.float64], metric: str) -> NDArray[np.bool_]:
-    """For each row, whether it has a distance: it must be finite, not 0 for a cosine, and vary for a correlation."""
+    """For each row, whether its distances are defined.
+
+    It must be finite. For "cosine" it must also not be all zeros, and for "correlation" not be constant.
+    """
     is_finite = np.isfinite(layer).all(axis=1)
     if metric == "euclidean":
         return np.asarray(is_finite)

@@ -8,7 +8,8 @@ from ._warnings import RunWarning
 if TYPE_CHECKING:
     from ._native import _Run
 
-#: The parts of a measure that are about models, not pairs of layers. Only `summary` and `rank` read them.
+#: A "part" is an array that a measure has beside its scores. These parts are about models, not pairs of layers. Python
+#: only keeps them to hand them back to the native module, as for `summary` and `rank`.
 MODEL_PARTS = ("models_ci", "models_chance", "resamples", "subjects_ci")
 
 

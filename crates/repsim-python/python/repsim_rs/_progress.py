@@ -14,7 +14,7 @@ class ProgressBar:
     """One line on standard error, which is wiped at the end of the `with` block."""
 
     def __init__(self, wanted: bool | None) -> None:
-        """If `wanted` is None, the bar is shown only in a notebook or a terminal."""
+        """`wanted` is the user's keyword `progress`. With None, the bar shows only in a notebook or a terminal."""
         is_interactive = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self.is_shown = is_interactive if wanted is None else wanted
         self.next_draw = time.monotonic() + (0 if wanted else SECONDS_BEFORE_FIRST_DRAW)

@@ -1,4 +1,7 @@
-"""The kernel matrices of `prosemble.core.kernel`, with its argument names."""
+"""Replacements for the kernel functions of prosemble, a Python package for prototype-based learning.
+
+They have the names and the arguments of those in `prosemble.core.kernel`.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from ._settings import Size, settings_json
 Matrix = NDArray[np.floating[Any]]
 
 #: The kernels' parameters that go to the native module as settings, and the number of axes of each.
-PARAMETER_AXES = {"sigma": 0, "sigmas": 1, "relevances": 1}
+NDIM_OF_PARAMETER = {"sigma": 0, "sigmas": 1, "relevances": 1}
 
 
 @checks_keywords
@@ -228,6 +231,6 @@ def _matrix(kind: str, X: Any, W: Any, options: dict[str, Any], omega: NDArray[n
     rows = as_layer("X", X)
     prototypes = as_layer("W", W)
     parameters = {
-        name: as_numbers(name, options[name], ndim) for name, ndim in PARAMETER_AXES.items() if name in options
+        name: as_numbers(name, options[name], ndim) for name, ndim in NDIM_OF_PARAMETER.items() if name in options
     }
     return _native.matrix(kind, rows, prototypes, omega, settings_json(options | parameters))

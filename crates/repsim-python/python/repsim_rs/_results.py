@@ -26,7 +26,7 @@ from ._tables import ByMeasure, Rankings, Summary
 from ._warnings import RunWarning
 
 if TYPE_CHECKING:
-    from ._native import _About, _Held, _RankingParts
+    from ._native import _MeasureInfo, _RankingParts, _RecordAndArrays
 
 PLOT_KINDS = ("layers", "ranking", "depth")
 
@@ -64,7 +64,7 @@ class Results:
     folder: pathlib.Path | None = field(compare=False)
     #: The text of `run.json`, also for a run without a folder.
     _record: str = field(compare=False)
-    #: The arrays of `MODEL_PARTS`, by "MEASURE.PART".
+    #: The arrays that are about models and not layers (`MODEL_PARTS`), by names such as "cka.models_ci".
     _model_arrays: dict[str, NDArray[np.float64]] = field(compare=False)
 
     def __getitem__(self, measure: str) -> NDArray[np.float64]:
@@ -135,7 +135,7 @@ class Results:
             name = _native.about(measure)["name"]
             return labelled_dataset({name: self[measure]}, rows, columns, may_unstack)[name]
 
-        # The matrix of ridge's targets has a column for each feature, not for each layer.
+        # The matrix from ridge's `per_target` does not fit: it has a column for each feature, not for each layer.
         matrices = {name: matrix for name, matrix in self._all_matrices().items() if not name.endswith(".targets")}
         return labelled_dataset(matrices, rows, columns, may_unstack)
 
@@ -168,11 +168,11 @@ class Results:
         """
         if kind not in PLOT_KINDS:
             raise ValueError(f"cannot plot kind={kind!r}: use 'layers', 'ranking' or 'depth'")
-        reject_unknown("Results.plot", style, keywords_of(self.plot), of_matplotlib=style_keywords(kind))
+        reject_unknown("Results.plot", style, keywords_of(self.plot), matplotlib_keywords=style_keywords(kind))
         if over is not None and kind != "ranking":
             raise ValueError("`over` is for kind='ranking'")
 
-        measure_info = _native.about(self._measure_name(measure), are_all_rdms=all(self._input_shape()["rdms"]))
+        measure_info = _native.about(self._measure_name(measure), are_all_rdms=all(self._zoo_description()["rdms"]))
         row_models = _chosen_models(self.layers, models, keyword="models")
         column_models = _chosen_models(self.against, against, keyword="against")
         if kind == "layers":
@@ -188,13 +188,18 @@ class Results:
         if kind == "depth":
             return self._plot_depths(measure_info, row_models, target, ax, style)
 
-        # A lone model has nothing to be ranked among but its layers.
+        # If the zoo has just one model, its layers are ranked instead.
         by_layer = len(self.layers) > 1 and len(models_of(self.layers)) == 1
         [parts] = self._ranking_parts(measure_info["name"], "layer" if by_layer else "model", target, over)
         return ranking_chart(measure_info, parts, row_models, ax, style, by_layer)
 
     def _plot_layers(
-        self, measure_info: _About, row_models: list[str], column_models: list[str], ax: Any, style: dict[str, Any]
+        self,
+        measure_info: _MeasureInfo,
+        row_models: list[str],
+        column_models: list[str],
+        ax: Any,
+        style: dict[str, Any],
     ) -> Any:
         rows = self._indices_by_depth(self.layers, row_models)
         columns = self._indices_by_depth(self.against, column_models)
@@ -203,15 +208,18 @@ class Results:
         column_layers = [self.against[column] for column in columns]
         return heat_map(measure_info, scores, row_layers, column_layers, ax, style)
 
-    def _plot_depths(self, measure_info: _About, models: list[str], target: str, ax: Any, style: dict[str, Any]) -> Any:
+    def _plot_depths(
+        self, measure_info: _MeasureInfo, models: list[str], target: str, ax: Any, style: dict[str, Any]
+    ) -> Any:
         [parts] = self._ranking_parts(measure_info["name"], by="model", target=target)
         curves = model_curves(parts, models)
         if len(curves) > 1:
             return depth_chart(measure_info, parts, curves, layer_names=[], ax=ax, style=style)
 
-        # A lone model's chart names its layers. Without subjects, it also has a curve for the matched depths.
+        # A chart of one model names its layers. Unless the target's layers are subjects, it has two curves: each layer
+        # against the target's closest layer, and against the target's layer at the same relative depth.
         model = curves[0].label
-        if not self._input_shape()["subjects"]:
+        if not self._zoo_description()["subjects"]:
             closest = curves[0]._replace(label=f"{model}, with its closest layer", colour=0)
             curves = [closest, self._matched_depth_curve(measure_info["name"], model, target)]
         layer_names = [self.layers[row].layer for row in self._indices_by_depth(self.layers, [model])]
@@ -341,7 +349,7 @@ class Results:
         return name
 
     def _matrices(self, measure: str) -> dict[str, NDArray[np.float64]]:
-        """A measure's matrices by part: "score", and those of its details."""
+        """A measure's matrices by name: "score", and those of its details, such as "ci_low"."""
         details = {part: value for part, value in self.details[measure].items() if isinstance(value, np.ndarray)}
         return {"score": self.scores[measure]} | details
 
@@ -354,18 +362,18 @@ class Results:
                 matrices[name] = matrix
         return matrices
 
-    def _record_and_arrays(self) -> _Held:
+    def _record_and_arrays(self) -> _RecordAndArrays:
         """The record and the arrays from which the native module restores these results."""
         return self._record, self._all_matrices() | self._model_arrays
 
-    def _input_shape(self) -> dict[str, Any]:
+    def _zoo_description(self) -> dict[str, Any]:
         """What the plan records of the inputs, such as which of them are RDMs."""
-        shape: dict[str, Any] = json.loads(self._record)["plan"]["shape"]
-        return shape
+        description: dict[str, Any] = json.loads(self._record)["plan"]["shape"]
+        return description
 
     def _is_against_itself(self) -> bool:
         # "against" counts the further layers that the rows were scored against, and so is 0 for a zoo against itself.
-        return not self._input_shape()["against"]
+        return not self._zoo_description()["against"]
 
 
 def results_of(run: NativeRun, folder: Path | None) -> Results:

@@ -31,10 +31,11 @@ UNSIGNED_KEYWORDS = ("bootstrap", "n_bootstrap_ci", "permutations", "seed", "thr
 SIDES = ("x", "y", "zoo", "against", "both")
 #: The texts that these keywords take. The native module would refuse another without naming the keyword.
 CHOICES = {"rdm": SIDES, "similarity": SIDES, "precision": ("f32", "f16", "f64")}
-#: One text stands for a list of one.
+#: These take a list of texts, or a single text that stands for a list of one.
 LIST_KEYWORDS = ("layers", "pool", "channels_last")
+#: These take `SampleLabels`.
 LABEL_KEYWORDS = ("folds", "groups", "test", "ids")
-#: 0, 1 and NumPy's bools count as False and True.
+#: For these, 0, 1 and NumPy's bools count as False and True.
 BOOL_KEYWORDS = (
     "center",
     "scale",
@@ -63,6 +64,7 @@ def axis_declarations(axes: Axes) -> list[str]:
         return [f"{glob}={names if isinstance(names, str) else ','.join(names)}" for glob, names in axes.items()]
 
     texts = [axes] if isinstance(axes, str) else list(axes)
+    # A list such as ["sample", "feature"] is one declaration, and ["X=sample,feature", "Y=feature,sample"] is two.
     are_single_names = all(isinstance(text, str) and "," not in text and "=" not in text for text in texts)
     if texts and are_single_names:
         return [",".join(texts)]
@@ -104,6 +106,7 @@ def _converted(name: str, value: Any) -> Any:
     if name == "pool" and isinstance(value, Mapping):
         return [f"{glob}={rule}" for glob, rule in value.items()]
     if name == "channels_last" and not isinstance(value, Iterable):
+        # It is True for all layers, or False for none.
         return ["*"] if value else []
     if name in LIST_KEYWORDS:
         return list(value)
@@ -111,7 +114,11 @@ def _converted(name: str, value: Any) -> Any:
 
 
 def _sample_labels(name: str, value: Any) -> Any:
-    """Labels become texts, with their index if they have one. A number of folds, a file or a name stays as it is."""
+    """The value of one of `LABEL_KEYWORDS`, for the native module.
+
+    Labels become texts. Those of a pandas object keep its index as their ids, except for `folds`, which go by position.
+    A path becomes absolute, and a text or a number of folds stays as it is.
+    """
     if isinstance(value, PathLike):
         return os.path.abspath(value)
     is_fold_count = name == "folds" and np.ndim(on_host(value)) == 0
@@ -119,7 +126,8 @@ def _sample_labels(name: str, value: Any) -> Any:
         return value
 
     labels = np.asarray(on_host(value), object)
-    if labels.ndim == 0 or labels.size != len(labels):
+    is_one_column = labels.ndim > 0 and labels.size == len(labels)
+    if not is_one_column:
         raise ValueError(f"{name} has shape {labels.shape}; give one label for each sample, a file or a name")
     texts = [str(label) for label in labels.flat]
 
@@ -130,6 +138,7 @@ def _sample_labels(name: str, value: Any) -> Any:
 
 
 def _array_as_list(value: Any) -> Any:
+    """`json.dumps` calls this for a value that it cannot write, such as a NumPy array or scalar."""
     if not hasattr(value, "tolist"):
         raise ValueError(f"an option is a {type(value).__name__}; give a number, a text, a list or an array")
     return value.tolist()

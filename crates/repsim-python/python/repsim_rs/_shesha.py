@@ -1,4 +1,7 @@
-"""The functions of `shesha.sim`, with its argument names and repsim's definitions. Each is one measure of `compare`."""
+"""Replacements for the functions of `shesha.sim`, a Python package's module of similarity measures.
+
+They have shesha's names and arguments, and repsim's definitions. Each is one measure of `compare`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `return_type="result"` gives, as in shesha 0.3.0."""
+"""What `return_type="result"` gives. Its names are those of version 0.3.0 of the Python package shesha."""
 
 import math
 from dataclasses import asdict, dataclass, field

@@ -12,7 +12,7 @@ from ._keywords import checks_keywords
 
 Item = TypeVar("Item")
 
-#: The columns of each table of `Rankings.to_frame`, after measure, target and over, with their types.
+#: The columns of each table of `Rankings.to_frame`, with their types. They follow "measure", "target" and "over".
 RANKING_COLUMNS: dict[str, dict[str, type]] = {
     "models": {
         "rank": int,

@@ -48,7 +48,7 @@ class DataArrayNode(NamedTuple):
     array: NDArray[Any]
     #: Each axis's name, and its labels if it has any.
     dimensions: list[tuple[str, list[str] | None]]
-    #: The name and the labels of each further coordinate.
+    #: The name and the labels of each coordinate that is not itself a dimension.
     coordinates: list[tuple[str, list[str]]]
 
 
@@ -72,8 +72,9 @@ class Converter:
 
     def __init__(self, options: dict[str, Any]) -> None:
         ids = options.get("ids")
+        #: With `ids="index"`, even pandas' default index, 0 to n − 1, is passed on as a column.
         self.index_is_ids = isinstance(ids, str) and ids == "index"
-        self.joins = bool(options.get("join"))
+        self.joins_batches = bool(options.get("join"))
         self.may_stay_on_gpu = may_stay_on_gpu(options)
         #: The arrays that have been left on their GPU.
         self.gpu_arrays: list[GpuArray] = []
@@ -110,10 +111,13 @@ class Converter:
         return DictNode(entries)
 
     def _is_sequence_of_nodes(self, values: Any) -> bool:
-        """Lists of numbers within a list are one array, as in NumPy, unless `join` has declared them batches."""
+        """Whether this is a list or tuple of arrays or dicts, each of which is to be a node.
+
+        Nested lists of numbers are one array, as in NumPy, unless `join` has declared the inner lists batches.
+        """
         if not isinstance(values, list | tuple) or not values:
             return False
-        containers = (Mapping, list, tuple) if self.joins else (Mapping,)
+        containers = (Mapping, list, tuple) if self.joins_batches else (Mapping,)
         return all(isinstance(item, containers) or getattr(item, "ndim", 0) > 0 for item in values)
 
     def _sequence_node(self, name: str, values: Any) -> SequenceNode:
@@ -128,8 +132,9 @@ def is_array_of_numbers(values: Any) -> bool:
 
 
 def _labels_node(values: Any) -> LabelsNode | None:
-    """A flat list of texts, of paths, or of integers that floats cannot hold. None for anything else."""
-    if getattr(values, "ndim", None) == 1:
+    """The node for a flat list of texts, of paths, or of integers that floats cannot hold. None for anything else."""
+    is_vector = getattr(values, "ndim", None) == 1
+    if is_vector:
         if _holds_floats(values):
             return None
         values = on_host(values).tolist()
@@ -151,6 +156,7 @@ def _holds_floats(array: Any) -> bool:
 
 
 def _table_node(name: str, frame: Any, keeps_default_index: bool) -> TableNode:
+    """A DataFrame's columns of numbers as one array, and its index and its other columns as texts."""
     texts = []
     index = index_labels(frame)
     if not index:

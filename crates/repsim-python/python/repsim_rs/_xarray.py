@@ -1,4 +1,8 @@
-"""Matrices of scores as an xarray Dataset, labelled by their layers."""
+"""Matrices of scores as an xarray Dataset, labelled by their layers.
+
+The rows are the dimension "layer", and the columns the dimension "against". A layer's tags are named values, such as
+its subject or a field of its path. A "level" is one of the dimensions that "against" may be unstacked into.
+"""
 
 from typing import Any, NamedTuple
 
@@ -52,8 +56,9 @@ def labelled_dataset(matrices: dict[str, NDArray[np.float64]], rows: Side, colum
 
     dataset = dataset.assign_coords(layer=rows.names())
     for name, values in rows.coordinates().items():
-        free_name = f"layer_{name}" if name in dataset.variables else name
-        dataset.coords[free_name] = ("layer", values)
+        is_taken = name in dataset.variables
+        coordinate_name = f"layer_{name}" if is_taken else name
+        dataset.coords[coordinate_name] = ("layer", values)
     return dataset
 
 
@@ -73,8 +78,9 @@ def _as_numbers_if_possible(tag: str, texts: list[str]) -> list[Any]:
 
 
 def _target_name(layer: Layer, tags: dict[str, str]) -> str:
-    """A column's name without its subject and its time. Where there are both, the model's name ends in the time."""
+    """The name of a column's target, such as a brain region, without the column's subject and time."""
     if "subject" in tags and "time" in tags:
+        # The subject is then the layer, and the time is appended to the model's name, as in "meg/time=0.1".
         return layer.model.removesuffix(f"time={tags['time']}").rstrip("/")
     return layer.model
 

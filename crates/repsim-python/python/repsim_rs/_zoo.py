@@ -182,6 +182,6 @@ def _check_against(rows: list[Path] | Tree, columns: list[Path] | Tree) -> None:
     rows_are_paths = isinstance(rows, list)
     columns_are_paths = isinstance(columns, list)
     only_one_side_is_paths = rows_are_paths != columns_are_paths
-    is_empty = columns_are_paths and not columns
-    if is_empty or only_one_side_is_paths:
+    against_is_empty = columns_are_paths and not columns
+    if against_is_empty or only_one_side_is_paths:
         raise ValueError("against must hold layers, and in the same form as zoo: arrays or paths")

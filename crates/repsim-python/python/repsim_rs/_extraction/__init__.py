@@ -1,4 +1,14 @@
-"""From a model and stimuli to layers. This module imports PyTorch only when `extract` is called."""
+"""From a model and stimuli to layers. This module imports PyTorch only when `extract` is called.
+
+Start reading at `run.py`. Each batch takes these steps:
+
+1. `stimuli.py` cuts it from the inputs.
+2. `encoding.py` turns it into a `ModelCall`: the model's arguments, with the mask of their padding.
+3. `forward.py` runs the model, and pools each layer's output into one vector of features for each stimulus, its "row".
+4. `stores.py` keeps the rows.
+
+Before step 3 of the first batch, `rehearsal.py` finds by trial passes what the layers are, and how to pool them.
+"""
 
 from __future__ import annotations
 

@@ -17,7 +17,9 @@ MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", *masks.AUDIO_INPUTS
 class MainInput(NamedTuple):
     """Where the stimuli themselves are in a batch, and where they go."""
 
+    #: Their key in the batch's dict.
     key: str
+    #: The model's parameter that gets them.
     parameter: str
 
 
@@ -26,7 +28,7 @@ class ArgumentBinder:
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        #: For each length of tuple, the index of its mask, or None. The first such batch settles it.
+        #: For tuples of each length, which item is the mask, or None. The first tuple of that length settles it.
         self.mask_indices: dict[int, int | None] = {}
 
     def __call__(self, batch: Any) -> ModelCall:
@@ -42,10 +44,11 @@ class ArgumentBinder:
         return self._bind_dict(tensors)
 
     def _bind_tuple(self, items: Sequence[Any]) -> ModelCall:
-        """The first items are the required arguments. Any other is the mask or labels."""
+        """Gives the first items to the model's required parameters. A later item is the mask, or else is ignored."""
         names = self.parameters.required or self.parameters.names[:1]
         tensors = dict(zip(names, items, strict=False))
-        if any(masks.is_mask_name(name) for name in names):
+        has_named_mask = any(masks.is_mask_name(name) for name in names)
+        if has_named_mask:
             return self._bind_dict(tensors)
 
         if len(items) not in self.mask_indices:
@@ -54,13 +57,18 @@ class ArgumentBinder:
         if mask_index is None:
             return self._bind_dict(tensors)
 
+        # What looked like a mask in the first batch must look like one in every batch, or else it may be labels.
         if not self._is_mask(items[mask_index], stimuli=items[0]):
             raise _ambiguous_item_error(mask_index, "attention_mask")
         mask_key = names[mask_index] if mask_index < len(names) else "attention_mask"
         return self._bind_dict(tensors | {mask_key: items[mask_index]}, mask_key)
 
     def _find_mask(self, items: Sequence[Any], argument_count: int) -> int | None:
-        """The index of a tuple's mask, or None. Raises an error at an item that could be labels or an argument."""
+        """The index of a tuple's mask, or None.
+
+        The items after the first `argument_count` are ignored as labels, apart from the mask. If one of them could
+        just as well be an optional argument of the model, this raises an error.
+        """
         stimuli = items[0]
         mask_indices = [index for index in range(1, len(items)) if self._is_mask(items[index], stimuli)]
 
@@ -70,7 +78,8 @@ class ArgumentBinder:
                 continue
             if "token_type_ids" in self.parameters.names and masks.may_be_token_types(item, stimuli):
                 raise _ambiguous_item_error(index, "token_type_ids")
-            if not mask_indices and self._mask_parameter(mask_ndim=2) and masks.has_form_of_mask(item, stimuli):
+            model_lacks_its_mask = not mask_indices and self._mask_parameter(mask_ndim=2) is not None
+            if model_lacks_its_mask and masks.has_form_of_mask(item, stimuli):
                 raise _ambiguous_item_error(index, "attention_mask")
         return mask_indices[0] if mask_indices else None
 
@@ -84,13 +93,15 @@ class ArgumentBinder:
         if not masks.has_form_of_mask(item, stimuli):
             return False
 
+        # Labels of tokens may have the form of a mask too, so a further sign is needed.
         takes_mask = self._mask_parameter(mask_ndim=2) is not None
         return masks.hides_constant_values(item, stimuli) or (takes_mask and stimuli.is_floating_point())
 
     def _mask_parameter(self, mask_ndim: int) -> str | None:
-        """The model's parameter for a mask of tokens, which has 2 axes, or of pixels, which has 3."""
+        """The model's parameter for a mask of tokens (2 axes) or of pixels (3 axes). None if it has none."""
         names = self.parameters.names
-        # Beside `src_key_padding_mask`, PyTorch's `mask` masks pairs of tokens, and does not mark padding.
+        # In PyTorch's transformers, which have `src_key_padding_mask`, the parameter `mask` says which token may attend
+        # to which. It must not get a mask of padding.
         if any("key_padding" in name for name in names):
             return None
         for name in masks.USUAL_NAMES:
@@ -99,6 +110,7 @@ class ArgumentBinder:
         return None
 
     def _bind_dict(self, tensors: Mapping[str, Any], mask_key: str | None = None) -> ModelCall:
+        """`mask_key` is the key of the mask, if that is known already. Tensors that fit no parameter are left out."""
         main_input = self._main_input(tensors)
         stimuli = tensors[main_input.key]
         # The stimuli come first, as `ModelCall` needs.
@@ -113,7 +125,8 @@ class ArgumentBinder:
         passes_mask = mask_key in arguments
         if mask_key is not None:
             mask = masks.as_token_mask(mask_key, tensors[mask_key], stimuli)
-            if not passes_mask and (parameter := self._free_mask_parameter(arguments, mask.ndim)):
+            if not passes_mask and (parameter := self._parameter_for_unmatched_mask(arguments, mask.ndim)):
+                # Under one of the usual names, a mask already has 1 for a token, and so is passed as it was given.
                 arguments[parameter] = tensors[mask_key] if mask_key in masks.USUAL_NAMES else mask
                 passes_mask = True
 
@@ -129,12 +142,13 @@ class ArgumentBinder:
             if name in tensors and name in names:
                 return MainInput(key=name, parameter=name)
 
-        # A tensor that fits no parameter by its name goes to the first.
+        # A tensor whose key is no parameter's name goes to the first parameter. Hugging Face's names are tried first.
         unmatched_keys = [key for key in tensors if key not in names and not masks.is_mask_name(key)]
         for key in [*MAIN_INPUTS, *unmatched_keys]:
             if key in unmatched_keys:
                 return MainInput(key=key, parameter=first_parameter)
 
+        # Failing that, the stimuli are the first of the model's other arguments that is no mask.
         for name in names:
             if name in tensors and not masks.is_mask_name(name):
                 return MainInput(key=name, parameter=name)
@@ -143,13 +157,17 @@ class ArgumentBinder:
     def _missing_parameters(self, arguments: Mapping[str, Any]) -> list[str]:
         return [name for name in self.parameters.required if name not in arguments]
 
-    def _free_mask_parameter(self, arguments: Mapping[str, Any], mask_ndim: int) -> str | None:
-        """The parameter for a mask whose key is none of the model's parameters."""
+    def _parameter_for_unmatched_mask(self, arguments: Mapping[str, Any], mask_ndim: int) -> str | None:
+        """The parameter that gets a mask whose key names no parameter, or None.
+
+        It is the only required parameter that has no argument yet, or else the model's usual parameter for a mask.
+        """
         missing = self._missing_parameters(arguments)
         if len(missing) == 1:
             [name] = missing
-            # A parameter with "pad" in its name may mark either the tokens or the padding.
-            if "pad" not in name and not masks.LENGTHS_NAME.search(name):
+            may_expect_one_for_padding = "pad" in name
+            expects_lengths = bool(masks.LENGTHS_NAME.search(name))
+            if not (may_expect_one_for_padding or expects_lengths):
                 return name
 
         usual_name = self._mask_parameter(mask_ndim)

@@ -14,26 +14,27 @@ import numpy as np
 import torch
 
 from .calls import ModelCall
-from .stimuli import ReadAt, Stimuli, raw_items
+from .stimuli import ReadAt, Stimuli, texts_or_images
 
 Encode = Callable[[Any], ModelCall]
 
-#: An augmentation that changes 1 stimulus in 20 escapes this many comparisons once in 600 times.
+#: A comparison reads one stimulus twice. With this many, an augmentation that changes 1 reading in 20 is missed with
+#: a probability of 1/600.
 LEAST_COMPARISONS = 64
-#: An augmentation that changes 1 stimulus in 200 escapes this many once in 25,000 times.
+#: With this many, an augmentation that changes 1 reading in 200 is missed with a probability of 1/25,000.
 MOST_COMPARISONS = 1024
-#: A large set has this share of its stimuli compared.
+#: At least this share of a set's stimuli is compared, even if that is more than `MOST_COMPARISONS`.
 COMPARED_SHARE = 1 / 64
 #: After this many seconds, the comparisons stop as soon as their minimum number is reached. A loader with worker
 #: processes gets longer, since this process cannot see whether those draw random numbers.
 SECONDS_WITHOUT_WORKERS = 0.05
 SECONDS_WITH_WORKERS = 1.0
-#: How many of a stream's first stimuli are compared.
+#: How many of the first stimuli are compared in a stream, which cannot be read by index.
 STREAM_STIMULI = 256
 
 
 class RandomState(NamedTuple):
-    """The state of the three global generators."""
+    """The state of the global generators of Python, NumPy and PyTorch, in forms that `==` can compare."""
 
     python: Any
     numpy: Any
@@ -77,13 +78,20 @@ def _augmentation_error(what: str) -> ValueError:
 
 
 def reject_random_augmentation(stimuli: Stimuli, first_batch: Any, encode: Encode, has_preprocess: bool) -> None:
-    """Reads stimuli from all over the set twice each. Of a stream, only the first batch is preprocessed again."""
-    items = raw_items(first_batch)
+    """Reads stimuli from all over the set twice each, and raises an error if two readings differ.
+
+    A stream cannot be read by index, so here only the user's `preprocess` is checked, on the stream's first batch.
+    """
+    items = texts_or_images(first_batch)
     is_preprocessed = has_preprocess and bool(items)
-    if stimuli.read_at is not None and (stimuli.are_computed or is_preprocessed):
+    if stimuli.read_at is not None and (stimuli.may_vary or is_preprocessed):
         _compare_readings(stimuli.read_at, stimuli.index_count, encode, stimuli.has_workers)
     elif is_preprocessed:
-        _compare_readings(lambda indices: ([items[index]] for index in indices), len(items), encode, has_workers=False)
+
+        def read_from_first_batch(indices: list[int]) -> Iterator[Any]:
+            return ([items[index]] for index in indices)
+
+        _compare_readings(read_from_first_batch, len(items), encode, has_workers=False)
 
 
 def _compare_readings(read_at: ReadAt, count: int, encode: Encode, has_workers: bool) -> None:
@@ -104,7 +112,8 @@ def _compare_readings(read_at: ReadAt, count: int, encode: Encode, has_workers: 
             raise _augmentation_error(f"stimulus {index}")
 
         if comparisons == least_comparisons and RandomState.current() != state_before:
-            # Reading draws random numbers, so a rare augmentation is likely.
+            # Reading has drawn random numbers, perhaps for an augmentation that is too rare to have shown yet.
+            # So all comparisons are made, however long they take.
             deadline = math.inf
         if comparisons >= least_comparisons and time.monotonic() > deadline:
             return
@@ -118,8 +127,9 @@ class StreamCheck:
 
     def __init__(self, stimuli: Stimuli) -> None:
         self.batches = stimuli.batches
-        self.is_needed = stimuli.are_computed and stimuli.read_at is None
+        self.is_needed = stimuli.may_vary and stimuli.read_at is None
         self.digests: list[bytes] = []
+        #: The number of stimuli in the batches that `digests` stands for.
         self.count = 0
 
     def record(self, call: ModelCall) -> None:

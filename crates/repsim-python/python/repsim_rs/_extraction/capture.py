@@ -25,12 +25,15 @@ class OutputKey(NamedTuple):
     """Tells the outputs of one forward pass apart. A module may run several times, as a ResNet's ReLU does."""
 
     name: str
-    #: From 1.
+    #: 1 for the module's first output in the pass, 2 for its second, and so on.
     call_number: int
 
 
 class LayerCapture:
-    """Hands on the outputs of the chosen modules, or else the hidden states and the usual embedding."""
+    """Runs a model, and captures its layers.
+
+    The layers are the outputs of some of its modules, or else a Hugging Face model's hidden states and its embedding.
+    """
 
     def __init__(self, model: Any, entry: EntryPoint, globs: list[str] | None) -> None:
         """`globs` choose modules by name. None asks for the default: the hidden states if any, or else the blocks."""
@@ -41,25 +44,27 @@ class LayerCapture:
         #: The modules that get a hook, by name.
         self.modules = self._hooked_modules(globs)
 
-        is_called_directly = entry.function is entry.transformer
-        has_cache = is_called_directly and "use_cache" in entry.parameters.names
-        self.further_keywords = {"use_cache": False} if has_cache else {}
+        calls_transformer_directly = entry.function is entry.transformer
+        has_key_value_cache = calls_transformer_directly and "use_cache" in entry.parameters.names
+        self.further_keywords = {"use_cache": False} if has_key_value_cache else {}
 
     def _hooked_modules(self, globs: list[str] | None) -> dict[str, Any]:
         named_modules = self.model.named_modules(remove_duplicate=False)
         modules = {name or ROOT_NAME: module for name, module in named_modules}
         if globs is not None:
-            submodule_names = list(modules)[1:]
+            # Globs match the model itself only if it has no submodules.
+            _root, *submodule_names = modules
             names = _matching(submodule_names or [ROOT_NAME], globs)
         elif not self.uses_hidden_states:
             names = blocks(self.model) or [ROOT_NAME]
         else:
+            # The hidden states need no hooks, which leaves the embedding.
             names = [name for name, module in modules.items() if module is self.entry.embedding]
             if not names and self.entry.embedding is not None:
                 # A SentenceTransformer's embedding passes through a module that is no part of the model.
                 return {"sentence_embedding": self.entry.embedding}
 
-        # A module with two names is captured under the first.
+        # A module with two names is captured under the first, which in reverse order is the last to be stored.
         first_names = {modules[name]: name for name in reversed(names)}
         return {name: module for module, name in first_names.items()}
 
@@ -89,7 +94,8 @@ class LayerCapture:
 
         if not self.uses_hidden_states:
             return kept
-        # The hidden states are recorded when the transformer returns, which may be after its embedding has run.
+        # The hidden states are recorded only when the transformer returns, which may be after the embedding's hook has
+        # run. They are put back before the embedding here.
         hidden_states = {key: value for key, value in kept.items() if key.name not in self.modules}
         embeddings = {key: value for key, value in kept.items() if key.name in self.modules}
         return hidden_states | embeddings
@@ -128,7 +134,8 @@ def _layer_tensors(name: str, output: Any) -> list[tuple[str, Any]]:
         return [(name, output.to_padded_tensor(0) if output.is_nested else output)]
 
     tensors = []
-    if isinstance(output, Mapping) and not hasattr(output, "to_tuple"):
+    is_hugging_face_output = hasattr(output, "to_tuple")
+    if isinstance(output, Mapping) and not is_hugging_face_output:
         for key, item in output.items():
             tensors += _layer_tensors(f"{name}.{key}", item)
     elif isinstance(output, Mapping | tuple | list):
@@ -149,8 +156,12 @@ def _hidden_states(output: Any) -> Any:
 
 @contextmanager
 def _recording_hidden_states(transformer: Any, record: Callable[[str, Any], None]) -> Iterator[None]:
-    """Patches a transformer's `forward` to record its hidden states. Hooks would miss callers that call `forward`."""
+    """Patches a transformer's `forward` to record its hidden states.
+
+    A hook would not do: it runs for `transformer(...)`, but not for a wrapper that calls `transformer.forward(...)`.
+    """
     forward = transformer.forward
+    # An attribute of the instance hides the class's method. If another library has put one there, it is put back.
     was_patched = "forward" in vars(transformer)
 
     def forward_with_states(*args: Any, **kwargs: Any) -> Any:

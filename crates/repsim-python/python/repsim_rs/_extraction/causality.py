@@ -4,75 +4,77 @@ from typing import Any, NamedTuple
 
 from .calls import ModelCall
 from .capture import LayerCapture, OutputKey
-from .survey import Survey, survey
+from .survey import Survey, survey_layers
 
 #: A relative change below this counts as rounding error, and not as the influence of one token on another.
 LEAST_INFLUENCE = 1e-5
 #: In a causal model the first token changes by rounding alone, and in any other about as much as the later ones.
 #: So the backward influence of a causal model may be at most this share of its forward influence.
 MOST_BACKWARD_SHARE = 0.05
-#: The rows of a probe, which is a batch of three variants of one text.
+#: The test runs a batch of three variants of one text. These are their indices in that batch.
 ORIGINAL = 0
 FIRST_TOKEN_CHANGED = 1
 LATER_TOKENS_CHANGED = 2
-PROBE_ROWS = [ORIGINAL, FIRST_TOKEN_CHANGED, LATER_TOKENS_CHANGED]
+ALL_VARIANTS = [ORIGINAL, FIRST_TOKEN_CHANGED, LATER_TOKENS_CHANGED]
 
 
 class Influence(NamedTuple):
     """The relative change in a layer when some tokens are replaced."""
 
-    #: In the later positions, from the first token.
+    #: The change at the later positions when the first token is replaced.
     forward: float
-    #: In the first position, from the later tokens.
+    #: The change at the first position when the later tokens are replaced.
     backward: float
 
 
 class LayerInfluence(NamedTuple):
     influence: Influence
-    #: How far the length of the layer's first axis is from the number of tokens.
+    #: The difference between the layer's number of positions and the input's.
     length_gap: int
 
 
-def is_causal(capture: LayerCapture, layers: Survey, call: ModelCall) -> bool:
+def is_causal(capture: LayerCapture, survey: Survey, call: ModelCall) -> bool:
     if not (call.has_token_ids or "inputs_embeds" in call.kwargs):
         return False
 
-    probe = _make_probe(call)
+    variants = _make_variants(call)
     try:
-        influence = _greatest_influence(capture, layers, probe)
+        influence = _greatest_influence(capture, survey, variants)
     except (RuntimeError, IndexError):
         if call.stimuli.shape[1] > 1:
             raise
-        # The model takes just one id for each stimulus, and so is no language model.
+        # The stimuli are single ids, and the model has refused the variants, which have two. It is no language model.
         return False
 
     if max(influence.forward, influence.backward) < LEAST_INFLUENCE and not capture.uses_hidden_states:
         # The chosen layers do not mix tokens, so the model's default layers must tell.
         default_capture = LayerCapture(capture.model, capture.entry, globs=None)
-        influence = _greatest_influence(default_capture, survey(default_capture, probe), probe)
+        influence = _greatest_influence(default_capture, survey_layers(default_capture, variants), variants)
 
-    most_backward = min(layers.tolerance, MOST_BACKWARD_SHARE * influence.forward)
+    most_backward = min(survey.tolerance, MOST_BACKWARD_SHARE * influence.forward)
     return influence.forward >= LEAST_INFLUENCE and influence.backward <= most_backward
 
 
-def _make_probe(call: ModelCall) -> ModelCall:
-    """Three variants of the shortest text that has two tokens. If no text has, one gets its token twice."""
+def _make_variants(call: ModelCall) -> ModelCall:
+    """Three variants of the shortest text with at least two tokens. If all have just one, a text's is repeated."""
     lengths = call.lengths()
-    candidates = [row for row, length in enumerate(lengths) if length >= 2] or range(len(call))
-    shortest = min(candidates, key=lambda row: lengths[row])
+    candidates = [index for index, length in enumerate(lengths) if length >= 2] or range(len(call))
+    shortest = min(candidates, key=lambda index: lengths[index])
 
-    probe = call.select([shortest] * len(PROBE_ROWS))
-    if probe.stimuli.shape[1] == 1:
-        probe = probe.map(_doubled_positions)
-    if max(lengths) == 1 and probe.mask is not None:
-        probe = probe.map(_first_position_copied_to_second)
+    variants = call.select([shortest] * len(ALL_VARIANTS))
+    if variants.stimuli.shape[1] == 1:
+        variants = variants.map(_doubled_positions)
+    has_only_single_tokens = variants.mask is not None and max(lengths) == 1
+    if has_only_single_tokens:
+        variants = variants.map(_first_position_copied_to_second)
 
-    tokens = probe.stimuli
-    # Each id is replaced by its neighbour in the vocabulary, and each embedding by its features in another order.
+    # `select` has copied the tokens, so they can be changed in place.
+    tokens = variants.stimuli
+    # An id is replaced by the id before it, or 0 by 1. An embedding is replaced by its features in another order.
     replacements = (tokens - 1).abs() if call.has_token_ids else tokens.roll(1, dims=-1)
     tokens[FIRST_TOKEN_CHANGED, 0] = replacements[FIRST_TOKEN_CHANGED, 0]
     tokens[LATER_TOKENS_CHANGED, 1:] = replacements[LATER_TOKENS_CHANGED, 1:]
-    return probe
+    return variants
 
 
 def _doubled_positions(tensor: Any) -> Any:
@@ -86,24 +88,30 @@ def _first_position_copied_to_second(tensor: Any) -> Any:
     return tensor
 
 
-def _greatest_influence(capture: LayerCapture, layers: Survey, probe: ModelCall) -> Influence:
+def _greatest_influence(capture: LayerCapture, survey: Survey, variants: ModelCall) -> Influence:
     """The greatest influence among the layers that have one vector for each token."""
     stimulus_axes = {
-        layers.keys[name]: output.axis for name, output in layers.outputs.items() if len(output.shape) == 2
+        survey.keys[name]: output.stimulus_axis
+        for name, output in survey.outputs.items()
+        if len(output.stimulus_shape) == 2
     }
-    padded_length = probe.stimuli.shape[1]
-    [text_length] = probe.extents()[ORIGINAL] or [padded_length]
+    padded_length = variants.stimuli.shape[1]
+    if variants.mask is None:
+        text_length = padded_length
+    else:
+        [text_length] = variants.extents()[ORIGINAL]
 
     def measure(key: OutputKey, output: Any) -> LayerInfluence | None:
         if key not in stimulus_axes:
             return None
         return _layer_influence(output.movedim(stimulus_axes[key], 0), text_length, padded_length)
 
-    # The pass gets a copy of the probe, since a model may change its input.
-    by_output = capture.run(probe.select(PROBE_ROWS), measure)
+    # The pass gets a copy of the variants, since a model may change its input.
+    by_output = capture.run(variants.select(ALL_VARIANTS), measure)
     measured = [layer for layer in by_output.values() if layer is not None]
 
-    # If a layer's first axis differs more from the number of tokens than other layers' do, that axis holds features.
+    # A layer may be features × tokens, and its features were then mistaken for positions. So only those layers count
+    # whose number of positions is nearest to the input's.
     least_gap = min((layer.length_gap for layer in measured), default=0)
     influences = [layer.influence for layer in measured if layer.length_gap == least_gap]
     return Influence(
@@ -113,7 +121,7 @@ def _greatest_influence(capture: LayerCapture, layers: Survey, probe: ModelCall)
 
 
 def _layer_influence(states: Any, text_length: int, padded_length: int) -> LayerInfluence | None:
-    """`states` is the probe's rows × positions × features. None if it has too few positions for the text."""
+    """`states` is variants × positions × features. None if it has too few positions for the text."""
     positions = states.shape[1]
     if positions < text_length:
         return None

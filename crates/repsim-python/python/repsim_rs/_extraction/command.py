@@ -85,15 +85,17 @@ def _parser() -> argparse.ArgumentParser:
 
 def _file_stems(models: list[str]) -> list[str]:
     """The last part of each model's name. Where two would be the same, they get as many folders as tell them apart."""
+    # Each path is the tuple of its parts, without the root "/".
     paths = [Path(name).resolve().parts[1:] for name in models]
     stems = []
     for name, path in zip(models, paths, strict=True):
         if paths.count(path) > 1:
             raise ValueError(f"{name} is given twice")
-        depth = 1
-        while depth < len(path) and any(other != path and other[-depth:] == path[-depth:] for other in paths):
-            depth += 1
-        stems.append("-".join(path[-depth:]))
+        other_paths = [other for other in paths if other != path]
+        kept_parts = 1
+        while kept_parts < len(path) and any(other[-kept_parts:] == path[-kept_parts:] for other in other_paths):
+            kept_parts += 1
+        stems.append("-".join(path[-kept_parts:]))
     return stems
 
 

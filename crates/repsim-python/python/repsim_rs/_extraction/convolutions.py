@@ -15,9 +15,9 @@ POOLS = (torch.nn.AvgPool1d, torch.nn.MaxPool1d, torch.nn.AdaptiveAvgPool1d, tor
 
 
 class ChannelsFirst(NamedTuple):
-    """The names of the layers that are channels × positions."""
+    """The names of the layers in which a stimulus is channels × positions, and not tokens × features."""
 
-    #: These have the shape of some convolution's output.
+    #: These have the shape of some convolution's output, and are not square.
     certain: list[str]
     #: The first axis of these is as long as some convolution's channels, but may as well be tokens.
     possible: list[str]
@@ -30,19 +30,23 @@ def find_channels_first(capture: LayerCapture, call: ModelCall, outputs: Mapping
     if capture.uses_hidden_states or not has_convolutions:
         return layers
 
-    convolved_shapes = _convolved_shapes(capture, call.select([call.longest_row()] * 2))
+    # These are the stimuli that `outputs` was surveyed with, so the numbers of positions can be compared.
+    two_of_longest = call.select([call.index_of_longest()] * 2)
+    convolved_shapes = _convolved_shapes(capture, two_of_longest)
     channel_counts = {channels for channels, _ in convolved_shapes}
     for name, output in outputs.items():
-        if len(output.shape) != 2:
+        if len(output.stimulus_shape) != 2:
             continue
-        first_size, second_size = output.shape
+        first_size, second_size = output.stimulus_shape
         if first_size not in channel_counts:
             continue
 
         is_square = first_size == second_size
-        if output.shape in convolved_shapes and not is_square:
+        # A layer that ends in some convolution's channels is taken for positions × channels, unless it is square.
+        ends_in_channels = second_size in channel_counts
+        if output.stimulus_shape in convolved_shapes and not is_square:
             layers.certain.append(name)
-        elif is_square or second_size not in channel_counts:
+        elif is_square or not ends_in_channels:
             layers.possible.append(name)
     return layers
 

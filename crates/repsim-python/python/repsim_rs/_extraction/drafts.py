@@ -59,14 +59,14 @@ def _is_abandoned(path: Path, file: IO[bytes]) -> bool:
     if lock is LockOutcome.HELD_BY_ANOTHER:
         return False
 
-    # On some file systems, another machine's locks cannot be seen.
+    # On some file systems, another machine's locks are invisible. So a free lock counts only for this one's drafts.
     is_from_this_machine = f".{_host_tag()}-" in path.name
     return (lock is LockOutcome.ACQUIRED and is_from_this_machine) or is_old
 
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[IO[bytes]]:
-    """A new, locked draft beside `path`. It is removed after the `with` block, so publish it before."""
+    """A new, locked draft beside `path`. It is removed after the `with` block, so publish it within the block."""
     draft = path.with_name(f".{path.name}.{_host_tag()}-{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("x+b") as file:
@@ -77,7 +77,7 @@ def draft_of(path: Path) -> Iterator[IO[bytes]]:
 
 
 def publish_if_new(draft: Path, path: Path) -> bool:
-    """Gives a draft its name, unless that is taken. Of two processes that try at once, just one succeeds."""
+    """Gives a draft its final name, or returns False if that is taken. Of two processes that race, one succeeds."""
     try:
         os.link(draft, path)
     except FileExistsError:

@@ -15,13 +15,13 @@ from . import images, models
 from .arguments import ArgumentBinder
 from .calls import ModelCall
 from .entry import EntryPoint
-from .stimuli import is_raw, raw_items, without_labels
+from .stimuli import is_text_or_image, texts_or_images, without_labels
 from .texts import Tokenizer
 
 
 def _is_image(item: Any) -> bool:
     """Whether `item` is a PIL image, a path, or a text that ends like the name of an image file."""
-    return is_raw(item) and (not isinstance(item, str) or item.lower().endswith(images.SUFFIXES))
+    return is_text_or_image(item) and (not isinstance(item, str) or item.lower().endswith(images.SUFFIXES))
 
 
 def are_images(model: Any, batch: Any) -> bool:
@@ -30,20 +30,20 @@ def are_images(model: Any, batch: Any) -> bool:
     if isinstance(stimuli, Mapping):
         return "pixel_values" in stimuli
 
-    if items := raw_items(batch):
+    if items := texts_or_images(batch):
         part = models.pretrained_part(model)
-        is_for_images = getattr(part, "main_input_name", "") == "pixel_values" or hasattr(part, "pretrained_cfg")
+        is_for_images = getattr(part, "main_input_name", "") == "pixel_values" or models.is_from_timm(part)
         return is_for_images or all(_is_image(item) for item in items)
 
     first_tensor = stimuli[0] if isinstance(stimuli, list | tuple) else stimuli
-    # Token ids have two axes.
+    # A batch of token ids has two axes, and one of images has more.
     return np.ndim(first_tensor) > 2
 
 
 def _image_preprocessing(model: Any) -> Any:
     """timm's transform for a model, or Hugging Face's image processor."""
     part = models.pretrained_part(model)
-    if hasattr(part, "pretrained_cfg"):
+    if models.is_from_timm(part):
         from timm import data
 
         return data.create_transform(**data.resolve_model_data_config(part))
@@ -58,7 +58,7 @@ def _image_preprocessing(model: Any) -> Any:
     return AutoImageProcessor.from_pretrained(part.name_or_path)
 
 
-class Encoder:
+class BatchEncoder:
     """A function from a batch to one model's arguments. It records the stimuli's names, and which texts it cuts."""
 
     def __init__(
@@ -69,19 +69,19 @@ class Encoder:
         takes_images: bool,
         rereadable_batches: Iterable[Any] | None,
     ) -> None:
-        """`rereadable_batches` are all batches, or None for a stream."""
+        """`rereadable_batches` are all batches, in which `ranges` is found. None if they cannot be read by index."""
         self.model = model
         self.entry = entry
         self.preprocess = preprocess
         self.takes_images = takes_images
         self.rereadable_batches = rereadable_batches
         self.bind = ArgumentBinder(entry.parameters)
-        #: The range of values of the images with more than 8 bits. It is found when the first such image comes.
+        #: The values that the images of more than 8 bits span. It is empty until the first such image comes.
         self.ranges: images.Ranges = {}
         #: The texts or the paths so far.
         self.names: list[str] = []
         #: The indices of the texts that were too long for the model.
-        self.truncated: list[int] = []
+        self.truncated_indices: list[int] = []
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -92,12 +92,12 @@ class Encoder:
         return _image_preprocessing(self.model) if self.preprocess is None else self.preprocess
 
     def __call__(self, batch: Any) -> ModelCall:
-        items = raw_items(batch)
+        items = texts_or_images(batch)
         if not items:
             return self._encode_tensors(without_labels(batch))
 
         for item in items:
-            if not is_raw(item):
+            if not is_text_or_image(item):
                 raise ValueError(f"one of the stimuli is {item!r}, and no text or image")
         if self.takes_images:
             return self.bind(self._pixels(items))
@@ -105,11 +105,12 @@ class Encoder:
 
     def record(self, batch: Any, call: ModelCall) -> None:
         """Notes the stimuli's names, and which texts were cut. It must get each batch once, in order."""
-        items = raw_items(batch)
+        items = texts_or_images(batch)
         if items and not self.takes_images:
-            for row, (text, token_count) in enumerate(zip(items, call.lengths(), strict=True)):
+            earlier_texts = len(self.names)
+            for index, (text, token_count) in enumerate(zip(items, call.lengths(), strict=True)):
                 if self.tokenizer.is_truncated(text, token_count):
-                    self.truncated.append(len(self.names) + row)
+                    self.truncated_indices.append(earlier_texts + index)
         self.names += [fspath(item) for item in items if isinstance(item, str | PathLike)]
 
     def default_ids(self, stimulus_count: int) -> list[str] | None:
@@ -124,11 +125,11 @@ class Encoder:
 
     def _encode_tensors(self, batch: Any) -> ModelCall:
         call = self.bind(batch)
-        tokens = self.entry.fixed_tokens
-        if tokens is not None and call.has_token_ids and call.stimuli.shape[1] < tokens:
+        length = self.entry.fixed_text_length
+        if length is not None and call.has_token_ids and call.stimuli.shape[1] < length:
             raise ValueError(
-                f"SigLIP needs texts that are padded to {tokens} tokens, and these have {call.stimuli.shape[1]}; give "
-                f'the texts themselves, or tokenize them with padding="max_length", max_length={tokens}'
+                f"SigLIP needs texts that are padded to {length} tokens, and these have {call.stimuli.shape[1]}; give "
+                f'the texts themselves, or tokenize them with padding="max_length", max_length={length}'
             )
         return call
 
@@ -138,14 +139,15 @@ class Encoder:
         if 0 in lengths:
             raise ValueError(f"text {len(self.names) + lengths.index(0)} is empty, and so has no token")
         if self.tokenizer.withholds_mask:
+            # The mask is none of the model's arguments, but still keeps the padding out of the pooling.
             mask = tokens.pop("attention_mask") > 0
             return replace(self.bind(tokens), mask=mask)
         return self.bind(tokens)
 
     def _pixels(self, items: list[Any]) -> Any:
-        if not self.ranges and any(map(images.is_deep, items)):
+        if not self.ranges and any(map(images.has_more_than_8_bits, items)):
             batches = [items] if self.rereadable_batches is None else self.rereadable_batches
-            self.ranges = images.value_ranges(item for batch in batches for item in raw_items(batch))
+            self.ranges = images.value_ranges(item for batch in batches for item in texts_or_images(batch))
 
         preprocess = self.image_preprocessing
         # Hugging Face's processors take a whole batch, and other functions one image.

@@ -16,9 +16,9 @@ class EntryPoint:
 
     function: Callable[..., Any]
     parameters: Parameters
-    #: The Hugging Face module that the stimuli pass through, which can give hidden states.
+    #: The Hugging Face module that the stimuli pass through, which can give hidden states. None if there is none.
     transformer: Any = None
-    #: The module whose output is the model's usual embedding, such as CLIP's projection.
+    #: The module whose output is the model's usual embedding, such as CLIP's projection. None if there is none.
     embedding: Any = None
 
     @property
@@ -26,7 +26,7 @@ class EntryPoint:
         return getattr(self.transformer, "config", None)
 
     @property
-    def fixed_tokens(self) -> int | None:
+    def fixed_text_length(self) -> int | None:
         """The number of tokens that every text must be padded to, or None if any length will do.
 
         SigLIP's text tower was trained on texts that are padded to one length, and reads the last position.
@@ -35,7 +35,7 @@ class EntryPoint:
         return self.config.max_position_embeddings if is_siglip else None
 
     def padding_tokens(self) -> set[int]:
-        """The token ids that may be padding."""
+        """The token ids that texts may be padded with: 0, and the config's padding and end-of-sequence tokens."""
         ids = [getattr(self.config, name, None) for name in ("pad_token_id", "eos_token_id")]
         return {0, *(token for token in ids if isinstance(token, int))}
 
@@ -46,16 +46,18 @@ class EntryPoint:
 
 
 def _child(model: Any, name: str) -> Any:
+    """The submodule with this name, or None."""
     child = getattr(model, name, None)
     return child if isinstance(child, torch.nn.Module) else None
 
 
 def _tower(model: Any, takes_images: bool) -> EntryPoint:
-    """One side of a model for both text and images, with its projection."""
+    """The image tower or the text tower of a model that has both, such as CLIP."""
     tower = model.vision_model if takes_images else model.text_model
     projection = _child(model, "visual_projection" if takes_images else "text_projection")
     get_features = getattr(model, "get_image_features" if takes_images else "get_text_features", None)
     if projection is None or get_features is None:
+        # As in SigLIP, whose towers end in a `head` that gives the embedding.
         return EntryPoint(tower, parameters_of(tower), transformer=tower, embedding=_child(tower, "head"))
     return EntryPoint(get_features, parameters_of(get_features), transformer=tower, embedding=projection)
 
@@ -74,11 +76,12 @@ def _sentence_transformer(model: Any) -> EntryPoint:
     def encode(**features: Any) -> Any:
         return embedding(model(features)["sentence_embedding"])
 
-    return EntryPoint(encode, replace(parameters_of(transformer), positional=[]), transformer, embedding)
+    by_keyword_only = replace(parameters_of(transformer), positional=[])
+    return EntryPoint(encode, by_keyword_only, transformer, embedding)
 
 
 def find_entry_point(model: Any, takes_images: bool) -> EntryPoint:
-    """The model itself, the encoder of a translator, or one tower of a model for both text and images."""
+    """The model itself, the encoder of an encoder-decoder, or one tower of a model for both text and images."""
     model = models.unwrapped(model)
     if models.is_sentence_transformer(model):
         return _sentence_transformer(model)
@@ -91,8 +94,9 @@ def find_entry_point(model: Any, takes_images: bool) -> EntryPoint:
 
     if getattr(model.config, "is_encoder_decoder", False):
         encoder = model.get_encoder()
-        # DETR's encoder takes what its backbone has made, so there the whole model runs.
-        if model.main_input_name != "pixel_values" or "pixel_values" in parameters_of(encoder).names:
+        # DETR takes pixels, but its encoder takes the feature maps of its backbone. Such a model must run whole.
+        must_run_whole = model.main_input_name == "pixel_values" and "pixel_values" not in parameters_of(encoder).names
+        if not must_run_whole:
             model = encoder
 
     projection = _child(model, "text_projection")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .calls import Extent, ModelCall, token_ends
+from .calls import UNCROPPED, Extent, ModelCall, token_ends
 from .capture import LayerCapture, OutputKey
 from .pooling import Pooling, UnmaskedPaddingError
 
@@ -30,13 +30,17 @@ class Padding(Enum):
 class SubBatch(NamedTuple):
     """The stimuli of a batch that share one forward pass."""
 
-    rows: list[int]
-    #: The size that they are cropped to. It is empty if they keep their padding.
+    #: Their indices in the batch.
+    indices: list[int]
+    #: The size that they are cropped to. It is `UNCROPPED` if they keep their padding.
     extent: Extent
 
 
 class PooledForward:
-    """A function from a batch to its rows. It changes `padding` when a batch shows that masking does not work."""
+    """A function from a batch to its rows.
+
+    `padding` may change between batches: here if no mask fits a layer, and in `CheckedForward` after its checks.
+    """
 
     def __init__(
         self,
@@ -58,38 +62,39 @@ class PooledForward:
         try:
             return self._run_sub_batches(call)
         except UnmaskedPaddingError:
-            # A model that packs its sequences gives only as many positions as the batch's longest has. No mask fits
-            # such an output, so the batch is run again with its padding cropped.
+            # A model that packs its sequences gives only as many positions as the batch's longest stimulus has, which
+            # may be fewer than the mask has. So this batch, and all later ones, run with their padding cropped.
             if self.padding is not Padding.MASKED:
                 raise
         self.padding = Padding.CROPPED
         return self._run_sub_batches(call)
 
     def _sub_batches(self, call: ModelCall) -> list[SubBatch]:
-        extents = call.extents() if self.padding is Padding.CROPPED else [()] * len(call)
+        extents = call.extents() if self.padding is Padding.CROPPED else [UNCROPPED] * len(call)
         if self.one_by_one:
-            return [SubBatch([row], extent) for row, extent in enumerate(extents)]
+            return [SubBatch([index], extent) for index, extent in enumerate(extents)]
 
-        rows_by_extent: dict[Extent, list[int]] = defaultdict(list)
-        for row, extent in enumerate(extents):
-            rows_by_extent[extent].append(row)
-        return [SubBatch(rows, extent) for extent, rows in rows_by_extent.items()]
+        indices_by_extent: dict[Extent, list[int]] = defaultdict(list)
+        for index, extent in enumerate(extents):
+            indices_by_extent[extent].append(index)
+        return [SubBatch(indices, extent) for extent, indices in indices_by_extent.items()]
 
     def _run_sub_batches(self, call: ModelCall) -> Rows:
         sub_batches = self._sub_batches(call)
-        parts = [self.one_pass(call.select(batch.rows).cropped(batch.extent)) for batch in sub_batches]
+        parts = [self.one_pass(call.select(batch.indices).cropped(batch.extent)) for batch in sub_batches]
         for part in parts:
             self.check_widths(part)
         if len(parts) == 1:
             return parts[0]
 
-        batch_order = np.argsort(np.concatenate([batch.rows for batch in sub_batches]))
-        return {name: np.concatenate([part[name] for part in parts])[batch_order] for name in self.widths}
+        original_order = np.argsort(np.concatenate([batch.indices for batch in sub_batches]))
+        return {name: np.concatenate([part[name] for part in parts])[original_order] for name in parts[0]}
 
     def one_pass(self, call: ModelCall) -> Rows:
         """Runs all stimuli of a call together. The model may change the call's tensors."""
         count = len(call)
         if count == 1 and self.needs_two_stimuli:
+            # The stimulus runs beside a copy of itself, whose row is dropped at the end.
             call = call.select([0, 0])
         masks = self._masks(call)
 
@@ -98,15 +103,18 @@ class PooledForward:
 
         pooled = self.capture.run(call, pool)
         for key, pooling in self.poolings.items():
-            next_call = OutputKey(key.name, key.call_number + 1)
-            has_further_call = next_call in pooled and next_call not in self.poolings
-            if key not in pooled or has_further_call:
+            # `poolings` has a key for each time that a module ran in the survey of the first batch.
+            next_key = OutputKey(key.name, key.call_number + 1)
+            ran_less_often = key not in pooled
+            ran_more_often = next_key in pooled and next_key not in self.poolings
+            if ran_less_often or ran_more_often:
                 raise ValueError(
                     f"{pooling.name} runs more often for some batches than for others, so its rows do not line up"
                 )
         return {pooling.name: pooled[key][:count].cpu().numpy() for key, pooling in self.poolings.items()}
 
     def check_widths(self, rows: Rows) -> None:
+        """Records each layer's width when it is first seen, and raises an error if it has changed since."""
         for name, values in rows.items():
             width = values.shape[1]
             first_width = self.widths.setdefault(name, width)
@@ -120,7 +128,8 @@ class PooledForward:
         """The input's mask, and for Whisper and its like also a mask for the frames that the model outputs."""
         if not call.is_padded:
             return []
-        if self.padding is not Padding.REQUIRED or call.mask.ndim > 2:
+        is_mask_of_pixels = call.mask.ndim > 2
+        if self.padding is not Padding.REQUIRED or is_mask_of_pixels:
             return [call.mask]
 
         entry = self.capture.entry

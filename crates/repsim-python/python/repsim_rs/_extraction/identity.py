@@ -19,10 +19,10 @@ INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16}
 class Identity(NamedTuple):
     #: Its name on the hub, or else that of its folder or its class.
     name: str
-    #: Its commit on the hub, or else "weights-" and the checksum in `weights`.
+    #: Its commit on the hub, or else "weights-" followed by `checksum`.
     revision: str
     #: A checksum of its modules' classes and its weights.
-    weights: str
+    checksum: str
 
 
 def _public_name(name: str) -> str:
@@ -33,6 +33,7 @@ def _public_name(name: str) -> str:
 
 
 def _name(loaded: models.LoadedModel) -> str:
+    """Such as "distilbert/distilgpt2", or "Classifier around distilbert/distilgpt2" for a user's wrapper."""
     model = models.unwrapped(loaded.module)
     part = models.pretrained_part(model)
     timm_config = getattr(part, "pretrained_cfg", None) or {}
@@ -59,13 +60,15 @@ def _checksum(model: Any) -> str:
     for tensor in _dense_tensors(tuple(model.state_dict().values())):
         integer_type = INTEGER_OF_SIZE.get(tensor.element_size(), torch.int32)
         words = tensor.contiguous().flatten().view(integer_type)
+        # The sum wraps around when it overflows, which does a checksum no harm.
         total = words.sum(dtype=integer_type).item()
-        sampled = words[:: len(words) // SAMPLED_VALUES + 1].tolist()
+        stride = len(words) // SAMPLED_VALUES + 1
+        sampled = words[::stride].tolist()
         digest.update(repr((tuple(tensor.shape), total, sampled)).encode())
     return digest.hexdigest()[:12]
 
 
 def identify(loaded: models.LoadedModel) -> Identity:
-    """A module may have been trained since it was loaded, so only a model that was loaded here has a commit."""
-    weights = _checksum(models.unwrapped(loaded.module))
-    return Identity(_name(loaded), loaded.commit or f"weights-{weights}", weights)
+    """Only a model that `models.load` has read has a commit. A module that the user gives may have been fine-tuned."""
+    checksum = _checksum(models.unwrapped(loaded.module))
+    return Identity(_name(loaded), loaded.commit or f"weights-{checksum}", checksum)

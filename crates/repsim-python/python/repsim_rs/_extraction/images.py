@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 #: The depths that cameras and scanners store in wider integers.
 USUAL_BITS = (8, 10, 12, 14, 16)
-#: Floats are taken to run from 0 to a white of 1 or 255 only if their maximum is at least this share of that white.
+#: In images of floats, white is taken to be 1 or 255, but only if their greatest value is at least this share of it.
 LEAST_BRIGHTNESS = 1 / 8
 #: If a 16-bit colour uses only its lowest 12 bits, then its upper byte, which is all that Pillow reads, is below this.
 UPPER_BYTE_OF_12_BITS = 16
@@ -56,14 +56,15 @@ def _deep_kind(image: Any) -> str | None:
     if image.mode.startswith("I"):
         return "integer"
 
-    # Pillow keeps only the upper byte of 16-bit colour. Until it has read the pixels, their layout shows the depth.
+    # Pillow opens 16-bit colour as 8-bit, by keeping the upper byte. Until it has read the pixels, `tile` still shows
+    # the file's layout, such as "RGB;16B".
     for *_, layout in getattr(image, "tile", None) or ():
         if any(f";16{byte_order}" in str(layout) for byte_order in "BLN"):
             return "colour"
     return None
 
 
-def is_deep(item: Any) -> bool:
+def has_more_than_8_bits(item: Any) -> bool:
     with _opened(item) as image:
         return _deep_kind(image) is not None
 
@@ -77,18 +78,18 @@ def _value_range(image: Any, kind: str) -> Range:
 
 def value_ranges(items: Iterable[Any]) -> Ranges:
     """For each kind of deep image, the least and the greatest value among all such images in `items`."""
-    spans: Ranges = {}
+    shared_ranges: Ranges = {}
     for item in items:
         with _opened(item) as image:
             if kind := _deep_kind(image):
                 span = _value_range(image, kind)
-                known = spans.get(kind, span)
-                spans[kind] = Range(min(known.low, span.low), max(known.high, span.high))
-    return spans
+                known = shared_ranges.get(kind, span)
+                shared_ranges[kind] = Range(min(known.low, span.low), max(known.high, span.high))
+    return shared_ranges
 
 
 def _black_and_white_levels(span: Range, kind: str) -> Range:
-    """The values that become black and white: a usual range if the images fill one, and else the range they span."""
+    """The values that become black and white: a usual range if the images suit one, and else their own."""
     if span.low < 0:
         return span
 
@@ -110,22 +111,26 @@ def _grey_levels(values: NDArray[Any], scale: Range, kind: str) -> NDArray[np.ui
     return np.rint(shifted * 255 / (scale.high - scale.low or 1)).astype(np.uint8)
 
 
-def _with_eight_bits(image: Any, kind: str, spans: Ranges) -> Any:
+def _with_eight_bits(image: Any, kind: str, shared_ranges: Ranges) -> Any:
+    """Brings a deep image to 8 bits, on the scale that all images of its kind share."""
     from PIL import Image
 
     span = _value_range(image, kind)
     if kind == "colour":
-        if spans.get(kind, span).high < UPPER_BYTE_OF_12_BITS:
+        if shared_ranges.get(kind, span).high < UPPER_BYTE_OF_12_BITS:
             raise ValueError(f"its 16-bit colours use at most 12 bits, and Pillow reads only the upper 8; {ADVICE}")
+        # Pillow has already cut it to 8 bits.
         return image
 
-    scale = _black_and_white_levels(spans[kind], kind) if kind in spans else None
+    scale = _black_and_white_levels(shared_ranges[kind], kind) if kind in shared_ranges else None
     if scale is None or span.low < scale.low or span.high > scale.high:
         raise ValueError("its values lie outside those of the first batch, which set the scale; give a list of images")
 
     values = np.asarray(image)
     levels = _grey_levels(values, scale, kind)
-    if span.high > span.low and np.ptp(levels) <= 1:
+    was_uniform = span.high == span.low
+    becomes_blank = np.ptp(levels) <= 1
+    if becomes_blank and not was_uniform:
         raise ValueError(
             f"its values, from {span.low:g} to {span.high:g}, would be blank on the scale from {scale.low:g} to "
             f"{scale.high:g} that the images share; {ADVICE}"
@@ -151,16 +156,17 @@ def _on_white(image: Any) -> Any:
     on_white = Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba).convert("RGB")
 
     least_alpha, most_alpha = rgba.getchannel("A").getextrema()
-    if least_alpha < most_alpha and np.asarray(on_white).min() == 255:
+    alpha_shows_a_shape = least_alpha < most_alpha
+    if alpha_shows_a_shape and np.asarray(on_white).min() == 255:
         raise ValueError("it is white on a transparent ground, and so blank on white; lay it on another colour first")
     return on_white
 
 
-def as_rgb(item: Any, spans: Ranges) -> Any:
-    """`item` is a path or a PIL image."""
+def as_rgb(item: Any, shared_ranges: Ranges) -> Any:
+    """`item` is a path or a PIL image. `shared_ranges` is what `value_ranges` has found for all images."""
     from PIL import ImageOps
 
     with _opened(item) as image:
         kind = _deep_kind(image)
         upright = ImageOps.exif_transpose(image)
-        return _on_white(upright if kind is None else _with_eight_bits(upright, kind, spans))
+        return _on_white(upright if kind is None else _with_eight_bits(upright, kind, shared_ranges))

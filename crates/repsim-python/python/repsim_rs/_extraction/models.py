@@ -56,8 +56,8 @@ def load(model: Any) -> LoadedModel:
 
 
 def _pretrained(name: str, config: dict[str, Any], is_folder: bool) -> Any:
-    is_from_timm = "architecture" in config and "model_type" not in config
-    if is_from_timm:
+    is_timm_config = "architecture" in config and "model_type" not in config
+    if is_timm_config:
         import timm
 
         source = "local-dir" if is_folder else "hf-hub"
@@ -73,7 +73,12 @@ def is_from_hugging_face(model: Any) -> bool:
     return hasattr(model, "config") and hasattr(model, "name_or_path")
 
 
+def is_from_timm(model: Any) -> bool:
+    return hasattr(model, "pretrained_cfg")
+
+
 def is_transformers_class(model: Any) -> bool:
+    """Whether `model` is itself a Hugging Face model, and no wrapper. It does not import `transformers` to tell."""
     return any(base.__name__ == "PreTrainedModel" for base in type(model).__mro__)
 
 
@@ -84,37 +89,44 @@ def is_sentence_transformer(model: Any) -> bool:
 def unwrapped(model: Any) -> Any:
     """The model within `torch.compile` and data parallelism, which change how it runs and not what it computes."""
     parallel = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
+    # `isinstance` would also match a subclass with a `forward` of its own, which must not be skipped.
     if any(type(model).forward is wrapper.forward for wrapper in parallel):
         return unwrapped(model.module)
-    compiled = dict(model.named_children()).get("_orig_mod")
-    return model if compiled is None else unwrapped(compiled)
+    # `torch.compile` keeps the original model as this child.
+    original = dict(model.named_children()).get("_orig_mod")
+    return model if original is None else unwrapped(original)
 
 
 def pretrained_part(model: Any) -> Any:
-    """The Hugging Face or timm model that a module is, or that is the only one in it. Otherwise the module itself."""
+    """The Hugging Face or timm model within `model`, if it holds exactly one. Otherwise `model` itself."""
     parts = _outermost_pretrained(model)
     return parts[0] if len(parts) == 1 else model
 
 
 def _outermost_pretrained(module: Any) -> list[Any]:
+    # `vars` leaves out the attributes that a wrapper forwards from the timm model within it.
     if is_transformers_class(module) or "pretrained_cfg" in vars(module):
         return [module]
     return [part for child in module.children() for part in _outermost_pretrained(child)]
 
 
 def blocks(model: Any, prefix: str = "") -> list[str]:
-    """The names of a model's default layers: its children, with each container replaced by its items."""
+    """The names of a model's default layers: its children, with each container replaced by its items.
+
+    `prefix` is for the recursion: it is the name of `model` within the outermost model, followed by a dot.
+    """
     # In evaluation mode, these return their input.
-    passive = (torch.nn.Identity, torch.nn.modules.dropout._DropoutNd)
-    children = {name: child for name, child in model.named_children() if not isinstance(child, passive)}
+    pass_through = (torch.nn.Identity, torch.nn.modules.dropout._DropoutNd)
+    children = {name: child for name, child in model.named_children() if not isinstance(child, pass_through)}
 
     names = []
     for name, child in children.items():
         is_container = isinstance(child, torch.nn.ModuleList | torch.nn.ModuleDict)
         # A Sequential at the top is a stage of blocks, and one further down is itself a block.
         is_stage = isinstance(child, torch.nn.Sequential) and not prefix
+        is_only_child = len(children) == 1
         inner_names = []
-        if is_container or is_stage or len(children) == 1:
+        if is_container or is_stage or is_only_child:
             inner_names = blocks(child, f"{prefix}{name}.")
         names += inner_names or [prefix + name]
     return names
@@ -134,19 +146,19 @@ def evaluating(model: Any, device: str | None) -> Iterator[Placement]:
     float_dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
 
     original_device = tensors[0].device if tensors else torch.device("cpu")
-    is_spread = len({tensor.device for tensor in tensors}) > 1
-    # A model that is already on a GPU, or spread over several, stays there.
-    stays = is_spread or (original_device.type != "cpu" and device is None)
-    run_device = original_device if stays else _chosen_device(device)
+    is_on_several_devices = len({tensor.device for tensor in tensors}) > 1
+    # A model that is already on a GPU, or spread over several, stays_in_place there.
+    stays_in_place = is_on_several_devices or (original_device.type != "cpu" and device is None)
+    run_device = original_device if stays_in_place else _chosen_device(device)
 
     try:
         model.eval()
-        if not stays:
+        if not stays_in_place:
             model.to(run_device)
         with torch.no_grad(), _uncompiled():
             yield Placement(run_device, float_dtype)
     finally:
-        if not stays:
+        if not stays_in_place:
             model.to(original_device)
         for module, training in training_modes:
             module.training = training

@@ -17,7 +17,7 @@ class Parameters:
 
     names: list[str]
     required: list[str]
-    #: The first few of the names, whose arguments are passed by position.
+    #: The names whose arguments are passed by position: usually the required ones, or the first if none is required.
     positional: list[str]
 
 
@@ -49,9 +49,10 @@ def _declared_or_passed_on(function_or_module: Any) -> Parameters:
     inner = _declared(wrapped.forward)
     if outer.names:
         # As in forward(x, **kwargs), where x stands for the wrapped model's first parameter.
-        passed_on = [name for name in inner.names[1:] if takes_kwargs and name not in outer.names]
+        passed_on = [name for name in inner.names[1:] if name not in outer.names] if takes_kwargs else []
         return Parameters(outer.names + passed_on, outer.required, outer.positional)
 
+    # The wrapper names no parameter itself, as in forward(*args, **kwargs).
     leading = inner.names[: max(1, len(inner.required))]
     return Parameters(
         names=inner.names if takes_kwargs else leading,
@@ -63,6 +64,7 @@ def _declared_or_passed_on(function_or_module: Any) -> Parameters:
 def _wrapped_module(wrapper: Any) -> Any:
     """The module that a wrapper most likely hands its further arguments to, or None."""
     submodules = [module for module in wrapper.modules() if module is not wrapper]
+    # The surest sign is tried first, on all submodules.
     for is_candidate in (is_transformers_class, _takes_mask, _has_named_parameters):
         for module in submodules:
             if is_candidate(module):

@@ -1,4 +1,7 @@
-"""The library's pooling, done on the model's device so that only the result leaves it."""
+"""Pools a layer's tokens or positions into one row for each stimulus.
+
+The rules are those of repsim's Rust library, done here on the model's device so that only the rows leave it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,22 +23,21 @@ WITHOUT_FIRST = "mean-without-first"
 
 
 class UnmaskedPaddingError(ValueError):
-    """A layer has padding, and no mask has its positions."""
+    """A layer has padding, but another number of positions than any mask."""
 
 
 class LayerOutput(NamedTuple):
     """What the trial passes of `survey.py` have shown of one layer."""
 
-    #: The axis of the stimuli.
-    axis: int
-    #: The shape of one stimulus.
-    shape: tuple[int, ...]
+    stimulus_axis: int
+    #: The output's shape without that axis.
+    stimulus_shape: tuple[int, ...]
     root_mean_square: float
 
     @property
     def has_positions(self) -> bool:
         """Whether a stimulus has tokens or pixels, and not just one vector of features."""
-        return len(self.shape) > 1
+        return len(self.stimulus_shape) > 1
 
 
 def as_globs(globs: bool | Globs) -> list[str]:
@@ -58,13 +60,16 @@ class Pooling:
     pooled_axes: list[int]
 
     def matches_mask(self, stimulus_shape: tuple[int, ...], mask: Any) -> bool:
-        """Whether a mask has the positions of an output with this shape for each stimulus."""
-        return [stimulus_shape[axis - 1] for axis in self.pooled_axes] == list(mask.shape[1:])
+        """Whether the pooled axes of a stimulus of this shape have the lengths of the mask's positions."""
+        # `pooled_axes` counts the axis of the stimuli, which `stimulus_shape` lacks.
+        pooled_lengths = [stimulus_shape[axis - 1] for axis in self.pooled_axes]
+        return pooled_lengths == list(mask.shape[1:])
 
     def __call__(self, output: Any, masks: list[Any]) -> Any:
         """A new tensor of stimuli × features.
 
-        `masks` show the padding, each at another resolution. The list is empty if the batch has no padding.
+        `masks` has the input's mask, and for some audio models also a mask of their output frames. The one that fits
+        the output is used. The list is empty if the batch has no padding.
         """
         values = output.movedim(self.stimulus_axis, 0)
         dtype = torch.float64 if values.dtype == torch.float64 else torch.float32
@@ -82,6 +87,7 @@ class Pooling:
         return self._mean(by_position, mask, dtype)
 
     def _flattened(self, values: Any, masks: list[Any]) -> Any:
+        # Any axis that is as long as a mask is taken for the padded one.
         has_padded_axis = any(mask.shape[1] in values.shape[1:] for mask in masks)
         if values.ndim > 2 and has_padded_axis:
             raise ValueError(
@@ -160,13 +166,14 @@ class PoolingRules:
         return {name: self._pooling(name, output, axes.get(name, []), is_causal) for name, output in outputs.items()}
 
     def _infer_axes(self, outputs: dict[str, LayerOutput], channels_first: list[str]) -> dict[str, list[str]]:
-        """Asks the library for the names of each layer's axes, by showing it two stimuli of the same shapes.
+        """Asks the Rust library for the names of each layer's axes, by giving it dummy layers of two stimuli.
 
         The library stops where the axes are in doubt, at an unknown rule, and at a glob that matches nothing.
         """
         entries: list[tuple[str, Tree]] = [("ids", LabelsNode(["a", "b"]))]
         for name, output in outputs.items():
-            stimulus_shape = output.shape or (1,)
+            # A stimulus that is a single number counts as one feature.
+            stimulus_shape = output.stimulus_shape or (1,)
             entries.append((name, np.broadcast_to(np.float32(1), (2, *stimulus_shape))))
 
         # The library does not know the mean without the first token, which pools the same axes as the mean.
@@ -180,19 +187,21 @@ class PoolingRules:
         return _native.axes(DictNode(entries), settings)
 
     def _pooling(self, name: str, output: LayerOutput, axis_names: list[str], is_causal: bool) -> Pooling:
-        names_every_axis = len(axis_names) == 1 + max(len(output.shape), 1)
+        # As in `_infer_axes`, a stimulus that is a single number counts as having one axis.
+        axes_per_stimulus = max(len(output.stimulus_shape), 1)
+        names_every_axis = len(axis_names) == 1 + axes_per_stimulus
         has_other_names = not set(axis_names[1:]) <= {"feature", *POOLED_AXIS_NAMES}
         if not names_every_axis or axis_names[0] != "sample" or has_other_names:
             raise ValueError(
-                f"one stimulus has the shape {output.shape} in {name}; in axes, give sample, and then feature, token "
-                "or position for each of those"
+                f"one stimulus has the shape {output.stimulus_shape} in {name}; in axes, give sample, and then "
+                "feature, token or position for each of those"
             )
 
         pooled_axes = [axis for axis, axis_name in enumerate(axis_names) if axis_name in POOLED_AXIS_NAMES]
         default_rule = WITHOUT_FIRST if is_causal and len(pooled_axes) == 1 else "mean"
         rule = self.given_rule(name) or default_rule
         if rule == "flatten" or not pooled_axes:
-            return Pooling(name, output.axis, "flatten" if output.has_positions else "none", pooled_axes=[])
+            return Pooling(name, output.stimulus_axis, "flatten" if output.has_positions else "none", pooled_axes=[])
         if rule == WITHOUT_FIRST and len(pooled_axes) > 1:
             raise ValueError(f"{name} is a feature map, and has no first token; give it another pool")
-        return Pooling(name, output.axis, rule, pooled_axes)
+        return Pooling(name, output.stimulus_axis, rule, pooled_axes)

@@ -12,7 +12,7 @@ from .._progress import ProgressBar
 from .._warnings import warn_with_names
 from . import augmentation, encoding, entry, masks, models, stimuli, stores
 from .capture import LayerCapture
-from .encoding import Encoder
+from .encoding import BatchEncoder
 from .identity import identify
 from .pooling import PoolingRules
 from .rehearsal import Rehearsal, rehearse
@@ -36,13 +36,17 @@ class Options:
 
 
 class FinishedBatches(NamedTuple):
+    """What is known once all batches have run. Their rows are in the store."""
+
     rehearsal: Rehearsal
     stimulus_count: int
 
 
 def run(model: Any, inputs: Any, options: Options) -> Extracted:
+    """Extracts the layers, and leaves the global random generators as they were, unless `inputs` is an iterator."""
     if isinstance(inputs, Iterator):
-        # An iterator may draw the caller's random numbers. With the state restored, the caller would draw them again.
+        # An iterator may make its stimuli from the global generators. If those were rewound, the caller's next draws
+        # would repeat the stimuli's numbers.
         return _extract(model, inputs, options)
     with augmentation.random_state_kept():
         return _extract(model, inputs, options)
@@ -64,6 +68,7 @@ def _extract(model: Any, inputs: Any, options: Options) -> Extracted:
     with closing(store):
         encoder = _checked_encoder(loaded.module, source, first_batch, options.preprocess)
         rehearsal, count = _run_batches(store, encoder, source, chain([first_batch], batches), options)
+        # A stream's number of stimuli is known only now.
         _check_id_count(options.ids, count)
         _warn_of_truncation(encoder, count)
 
@@ -86,26 +91,29 @@ def _check_id_count(ids: list[str] | None, count: int | None) -> None:
         raise ValueError(f"there are {len(ids)} ids for {count} stimuli")
 
 
-def _checked_encoder(model: Any, source: Stimuli, first_batch: Any, preprocess: Any) -> Encoder:
+def _checked_encoder(model: Any, source: Stimuli, first_batch: Any, preprocess: Any) -> BatchEncoder:
     """The encoder of these stimuli, once it has shown that they are not augmented at random."""
     takes_images = encoding.are_images(model, first_batch)
+    entry_point = entry.find_entry_point(model, takes_images)
     rereadable_batches = None if source.read_at is None else source.batches
-    encoder = Encoder(model, entry.find_entry_point(model, takes_images), preprocess, takes_images, rereadable_batches)
+    encoder = BatchEncoder(model, entry_point, preprocess, takes_images, rereadable_batches)
 
-    # The whole first batch settles which item of a tuple is the mask, which one stimulus may not show.
-    if not stimuli.raw_items(first_batch):
+    # The encoder decides on the first tuple of tensors that it sees which item is the mask. It must see a whole batch
+    # first, since the check below gives it only one or two stimuli at a time, which may have no padding.
+    if not stimuli.texts_or_images(first_batch):
         encoder(first_batch)
     augmentation.reject_random_augmentation(source, first_batch, encoder, has_preprocess=preprocess is not None)
     return encoder
 
 
 def _run_batches(
-    store: MemoryStore | FileStore, encoder: Encoder, source: Stimuli, batches: Iterable[Any], options: Options
+    store: MemoryStore | FileStore, encoder: BatchEncoder, source: Stimuli, batches: Iterable[Any], options: Options
 ) -> FinishedBatches:
+    """Runs each batch through the model, and adds its rows to `store`."""
     model = encoder.model
     capture = LayerCapture(model, encoder.entry, options.layers)
     stream_check = augmentation.StreamCheck(source)
-    main_input = getattr(models.pretrained_part(model), "main_input_name", "")
+    main_input_name = getattr(models.pretrained_part(model), "main_input_name", "")
     padding_tokens = encoder.entry.padding_tokens() | masks.padding_indices(model)
 
     rehearsal = None
@@ -120,7 +128,7 @@ def _run_batches(
             if rehearsal is None:
                 rehearsal = rehearse(capture, call, options.rules, one_by_one=options.batch_size == 1)
             if call.mask is None and rehearsal.needs_mask_if_padded:
-                masks.reject_unmasked_padding(call, padding_tokens, main_input)
+                masks.reject_unmasked_padding(call, padding_tokens, main_input_name)
             store.add(rehearsal.forward(call))
 
             count += len(call)
@@ -134,10 +142,9 @@ def _run_batches(
     return FinishedBatches(rehearsal, count)
 
 
-def _warn_of_truncation(encoder: Encoder, count: int) -> None:
-    if encoder.truncated:
+def _warn_of_truncation(encoder: BatchEncoder, count: int) -> None:
+    if encoder.truncated_indices:
         max_tokens = encoder.tokenizer.max_tokens
-        message = (
-            f"{len(encoder.truncated)} of {count} texts are longer than the model's {max_tokens} tokens, and were cut"
-        )
-        warn_with_names(message, [f"text {index}" for index in encoder.truncated])
+        truncated_count = len(encoder.truncated_indices)
+        message = f"{truncated_count} of {count} texts are longer than the model's {max_tokens} tokens, and were cut"
+        warn_with_names(message, [f"text {index}" for index in encoder.truncated_indices])

@@ -52,6 +52,7 @@ class StoredFile(NamedTuple):
     @classmethod
     def open(cls, path: Path) -> "StoredFile":
         """Reads the header. It fails unless repsim wrote the file."""
+        # A header of repsim's begins with {"__metadata__": {"made_by": "repsim", and goes on with further entries.
         signature = json.dumps({"__metadata__": MAKER}).removesuffix("}}").encode()
         with path.open("rb") as file, suppress(ValueError):
             header_length = int.from_bytes(file.read(LENGTH_BYTES), "little")
@@ -66,8 +67,8 @@ class StoredFile(NamedTuple):
         return dict(self.header["__metadata__"])
 
     @property
-    def model(self) -> str:
-        """The model that the file holds, for messages."""
+    def model_description(self) -> str:
+        """The model whose layers the file holds, for messages."""
         return "{model} ({revision})".format_map(self.metadata) if "model" in self.metadata else "an unnamed model"
 
     def layers(self) -> Rows:
@@ -105,11 +106,12 @@ class FileStore:
     Its header needs the number of stimuli, which may be unknown. So the batches first go to an unnamed spool file.
     """
 
-    def __init__(self, path: Path, model: Identity, overwrite: bool | None) -> None:
+    def __init__(self, path: Path, identity: Identity, overwrite: bool | None) -> None:
         """`overwrite` says which earlier extraction may be replaced: True any, False none, None the same model's."""
         self.path = path
-        self.model = model
+        self.identity = identity
         self.overwrite = overwrite
+        #: It also gives the layers' order, widths and types. It is empty until the first batch has run.
         self.first_batch: Rows = {}
         self._check_replaceable()
 
@@ -124,16 +126,18 @@ class FileStore:
             return
         stored = StoredFile.open(self.path)
         if self.overwrite is False:
-            raise FileExistsError(f"{self.path} holds {stored.model}, and would be overwritten; choose another out")
-        if self.overwrite or stored.metadata.get("weights") == self.model.weights:
+            raise FileExistsError(
+                f"{self.path} holds {stored.model_description}, and would be overwritten; choose another out"
+            )
+        if self.overwrite or stored.metadata.get("weights") == self.identity.checksum:
             return
 
-        # Other weights may be the same model too, since a part that is unused may be drawn anew at each load.
-        # So the first batch's rows are compared with the file's, once that batch has run.
+        # The checksums of one model may differ too, if it has an unused part, such as a head, that gets random weights
+        # at each load. So the first batch's rows are compared with the file's, when `add` calls this again.
         if self.first_batch and not stored.begins_with(self.first_batch):
             raise FileExistsError(
-                f"{self.path} holds {stored.model}, and would be overwritten by {self.model.name} "
-                f"({self.model.revision}); choose another out, or give overwrite=True"
+                f"{self.path} holds {stored.model_description}, and would be overwritten by {self.identity.name} "
+                f"({self.identity.revision}); choose another out, or give overwrite=True"
             )
 
     def add(self, batch: Rows) -> None:
@@ -148,7 +152,7 @@ class FileStore:
         metadata = MAKER | {
             "model": extraction.model,
             "revision": extraction.revision,
-            "weights": self.model.weights,
+            "weights": self.identity.checksum,
             "dtype": extraction.dtype,
             "pooling": json.dumps(extraction.pooling),
             "order": json.dumps(list(self.first_batch)),
@@ -183,6 +187,7 @@ class FileStore:
     def finish(self, ids: list[str] | None, extraction: Extraction) -> Rows:
         header = self._header(ids, extraction)
         text = json.dumps(header).encode()
+        # Spaces fill the header up to a multiple of `LENGTH_BYTES`, which aligns the data.
         text += b" " * (-len(text) % LENGTH_BYTES)
 
         with drafts.draft_of(self.path) as file:
@@ -192,9 +197,10 @@ class FileStore:
             os.fsync(file.fileno())
 
             draft = Path(file.name)
+            # A memory map stays valid when its file is renamed.
             layers = StoredFile(draft, header, data_start=LENGTH_BYTES + len(text)).layers()
             if not drafts.publish_if_new(draft, self.path):
-                # Another process may have written the file since the last check.
+                # The file exists. It may be one that another process has written since the last check.
                 self._check_replaceable()
                 draft.replace(self.path)
         return layers

@@ -15,17 +15,19 @@ from .pooling import LayerOutput
 
 @dataclass(frozen=True)
 class Survey:
+    """What the trial passes have shown of a model."""
+
     #: The layers by name, in forward order.
     outputs: dict[str, LayerOutput]
-    #: Which output of a forward pass each layer is.
+    #: For each layer's name, the key under which `LayerCapture.run` returns its output.
     keys: dict[str, OutputKey]
     outputs_without_stimulus_axis: list[str]
     modules_without_output: list[str]
     #: Whether a lone stimulus must run beside its copy, since the model refuses it or squeezes its axis away.
     needs_two_stimuli: bool
-    #: The coarsest type of float that a module gave.
+    #: The least precise type of float that any module gave.
     dtype: Any
-    #: The relative difference that rounding may cause.
+    #: The relative difference that rounding may cause in a layer between two sizes of batch.
     tolerance: float
 
 
@@ -34,34 +36,39 @@ class OutputStatistics(NamedTuple):
     root_mean_square: float
 
 
-def survey(capture: LayerCapture, call: ModelCall) -> Survey:
-    """Runs two copies of the batch's longest stimulus, and then one copy or three.
+def survey_layers(capture: LayerCapture, call: ModelCall) -> Survey:
+    """Runs two copies of the batch's longest stimulus, and then one copy. If one will not do, it runs three.
 
     A layer's stimulus axis is the axis whose length changes with the number of copies.
     """
-    longest = call.longest_row()
+    longest = call.index_of_longest()
 
-    # Under autocast, neither the weights nor the chosen layers need show the type that the model computes in.
+    # Every module is observed, since under autocast the weights and the chosen layers may be float32 while other
+    # modules compute in a less precise type.
     dtypes = set()
     with observing_outputs(capture.model.modules(), lambda output: dtypes.add(output.dtype)):
-        of_two = capture.run(call.select([longest] * 2), _statistics)
+        outputs_of_two = capture.run(call.select([longest] * 2), _statistics)
 
-    of_other_count: dict[OutputKey, OutputStatistics] = {}
+    # This stays empty if the model refuses a single stimulus.
+    outputs_of_one: dict[OutputKey, OutputStatistics] = {}
     with suppress(RuntimeError, ValueError, IndexError):
-        of_other_count = capture.run(call.select([longest]), _statistics)
-    needs_two_stimuli = _ndims(of_other_count) != _ndims(of_two)
-    other_count = 1
+        outputs_of_one = capture.run(call.select([longest]), _statistics)
+
+    needs_two_stimuli = _ndims(outputs_of_one) != _ndims(outputs_of_two)
     if needs_two_stimuli:
         other_count = 3
-        of_other_count = capture.run(call.select([longest] * other_count), _statistics)
+        other_outputs = capture.run(call.select([longest] * other_count), _statistics)
+    else:
+        other_count = 1
+        other_outputs = outputs_of_one
 
     outputs = {}
     keys = {}
     without_stimulus_axis = []
-    for key, statistics in of_two.items():
-        runs_several_times = OutputKey(key.name, call_number=2) in of_two
+    for key, statistics in outputs_of_two.items():
+        runs_several_times = OutputKey(key.name, call_number=2) in outputs_of_two
         name = f"{key.name}#{key.call_number}" if runs_several_times else key.name
-        other_shape = of_other_count[key].shape if key in of_other_count else ()
+        other_shape = other_outputs[key].shape if key in other_outputs else ()
         axis = _stimulus_axis(statistics.shape, other_shape, other_count)
         if axis is None:
             without_stimulus_axis.append(name)
@@ -71,15 +78,15 @@ def survey(capture: LayerCapture, call: ModelCall) -> Survey:
         outputs[name] = LayerOutput(axis, stimulus_shape, statistics.root_mean_square)
 
     float_dtypes = [dtype for dtype in dtypes if dtype.is_floating_point]
-    coarsest = max(float_dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
+    least_precise = max(float_dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
     return Survey(
         outputs=outputs,
         keys=keys,
         outputs_without_stimulus_axis=without_stimulus_axis,
-        modules_without_output=capture.modules_without_output(list(of_two)),
+        modules_without_output=capture.modules_without_output(list(outputs_of_two)),
         needs_two_stimuli=needs_two_stimuli,
-        dtype=coarsest,
-        tolerance=rounding.tolerance(coarsest, call.stimuli.device),
+        dtype=least_precise,
+        tolerance=rounding.tolerance(least_precise, call.stimuli.device),
     )
 
 
@@ -93,7 +100,7 @@ def _ndims(outputs: dict[OutputKey, OutputStatistics]) -> dict[OutputKey, int]:
 
 
 def _stimulus_axis(shape_of_two: tuple[int, ...], other_shape: tuple[int, ...], other_count: int) -> int | None:
-    """The axis that has 2 entries for two stimuli and `other_count` for that many, if no other axis changes."""
+    """The axis that is 2 long in the first shape and `other_count` long in the second, if no other axis changes."""
     shared_axes = range(min(len(shape_of_two), len(other_shape)))
     changed_axes = [axis for axis in shared_axes if shape_of_two[axis] != other_shape[axis]]
     if len(changed_axes) != 1:

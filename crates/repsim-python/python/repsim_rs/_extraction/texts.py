@@ -6,8 +6,8 @@ from typing import Any
 from . import models
 from .entry import EntryPoint
 
-#: A stated limit of this many tokens or more means no limit: a tokenizer without one says 1e30. XLNet says -1 instead.
-NO_LIMIT_FROM = 1e9
+#: A tokenizer without a limit on tokens states it as 1e30, and XLNet as -1. So a limit counts only between 0 and this.
+LARGEST_REAL_LIMIT = 1e9
 
 
 def _tokenizer(model: Any, given: Any) -> Any:
@@ -41,14 +41,14 @@ class Tokenizer:
         self.tokenizer = _tokenizer(model, given)
         self.tokenizer.padding_side = "right"
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
-        self.has_fixed_length = entry.fixed_tokens is not None
+        self.has_fixed_length = entry.fixed_text_length is not None
 
         stated_limits = [
             self.tokenizer.model_max_length,
             getattr(entry.config, "max_position_embeddings", None),
             getattr(self.sentence_transformer, "max_seq_length", None),
         ]
-        limits = [limit for limit in stated_limits if limit and 0 < limit < NO_LIMIT_FROM]
+        limits = [limit for limit in stated_limits if limit and 0 < limit < LARGEST_REAL_LIMIT]
         #: The most tokens that the model takes, or None if it has no limit.
         self.max_tokens: int | None = min(limits, default=None)
 

@@ -1,19 +1,20 @@
-//! Shared flags that stand alone. Each is a struct, so that every command gives it the same help and default.
+//! Shared flags that belong to no group of flags. Each is a struct of one field, so that every command that flattens it
+//! gives it the same help and default.
 
 use std::time::Duration;
 
 use clap::Args;
 use repsim::{Options, Precision};
 
-/// Longer intervals are cut to this one, so that adding an interval to the time cannot overflow.
+/// A longer time between checkpoints is cut to this, so that adding it to the current time cannot overflow.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(u32::MAX as u64);
 
 #[derive(Args)]
-pub struct OverFlag {
+pub struct GeneralisationFlag {
     /// What the tests and intervals of a ranking generalise to. stimuli and both need a run with --bootstrap
     /// [default: subjects, or without those stimuli]
-    #[arg(long, value_name = "subjects|stimuli|both")]
-    pub over: Option<repsim::Over>,
+    #[arg(long = "over", value_name = "subjects|stimuli|both")]
+    pub population: Option<repsim::Over>,
 }
 
 #[derive(Args)]

@@ -1,4 +1,4 @@
-//! Counts the pairs of layers whose scores are above chance.
+//! Counts the pairs of layers whose scores are above chance, by their permutation tests.
 
 use repsim::{Chance, Measure, Result, Results};
 
@@ -37,9 +37,9 @@ impl ChanceCounts {
     }
 }
 
-/// Counts the tests of the pairs of different layers. Under a symmetric measure, each pair counts once.
-fn count(results: &Results, measure: Measure) -> Result<ChanceCounts> {
-    let is_square = results.against().is_empty();
+/// Counts over all pairs of different layers that were tested. Under a symmetric measure, each pair counts once.
+fn count_pairs(results: &Results, measure: Measure) -> Result<ChanceCounts> {
+    let is_against_itself = results.against().is_empty();
     let is_symmetric = measure.about().symmetric;
 
     let mut counts = ChanceCounts::EMPTY;
@@ -48,7 +48,7 @@ fn count(results: &Results, measure: Measure) -> Result<ChanceCounts> {
         for (row_in_block, column) in repsim::ndarray::indices(scored.values().dim()) {
             let row = block.start + row_in_block;
             let is_self_or_mirror = row == column || (is_symmetric && row > column);
-            if is_square && is_self_or_mirror {
+            if is_against_itself && is_self_or_mirror {
                 continue;
             }
             let test = scored.get(row_in_block, column).and_then(|score| score.chance);
@@ -65,7 +65,7 @@ fn count(results: &Results, measure: Measure) -> Result<ChanceCounts> {
 /// The counts in words, or no lines if no pair was tested. All tests of a run have the same settings, which
 /// are read from `any_test`.
 pub fn describe(results: &Results, measure: Measure, any_test: Chance) -> Result<Vec<String>> {
-    let counts = count(results, measure)?;
+    let counts = count_pairs(results, measure)?;
     if counts.pairs == 0 {
         return Ok(Vec::new());
     }
