@@ -106,6 +106,15 @@ def test_a_model_that_names_no_parameter_is_told_what_it_got():
         rs.extract(Sum(), noise(5, 4))
 
 
+@pytest.mark.parametrize("layers", [None, "*", ["hidden", "output"]])
+def test_a_submodule_may_be_called_output(layers):
+    model = Module(lambda self, x: 2 * self.output(self.hidden(x)), hidden=nn.Linear(4, 3), output=nn.Linear(3, 2))
+    x = noise(5, 4)
+    rows = rs.extract(model, x, layers=layers)
+    assert list(rows) == ["hidden", "output"]
+    assert_close(rows["output"], model.output(model.hidden(x)))
+
+
 def test_a_model_that_squeezes_a_lone_stimulus():
     x = noise(5, 1, 4)
     assert_close(

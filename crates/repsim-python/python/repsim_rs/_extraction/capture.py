@@ -50,13 +50,17 @@ class LayerCapture:
 
     def _hooked_modules(self, globs: list[str] | None) -> dict[str, Any]:
         named_modules = self.model.named_modules(remove_duplicate=False)
-        modules = {name or ROOT_NAME: module for name, module in named_modules}
+        # The model itself is kept apart, since one of its submodules may have its name.
+        modules = {name: module for name, module in named_modules if name}
+        whole_model = {ROOT_NAME: self.model}
         if globs is not None:
             # Globs match the model itself only if it has no submodules.
-            _root, *submodule_names = modules
-            names = _matching(submodule_names or [ROOT_NAME], globs)
+            modules = modules or whole_model
+            names = _matching(list(modules), globs)
         elif not self.uses_hidden_states:
-            names = blocks(self.model) or [ROOT_NAME]
+            names = blocks(self.model)
+            if not names:
+                return whole_model
         else:
             # The hidden states need no hooks, which leaves the embedding.
             names = [name for name, module in modules.items() if module is self.entry.embedding]
