@@ -64,7 +64,7 @@ pub use repsim_engine::{
     Stage,
 };
 #[doc(hidden)]
-pub use repsim_io::catches_panics;
+pub use repsim_io::is_catching_panics;
 pub use repsim_io::{
     ArrayManifest, Axis, Extraction, Folds, Labels, LayerName, Manifest, Pool, RdmSide, SampleManifest,
     Samples,

@@ -46,7 +46,7 @@ fn main() -> ExitCode {
 
 /// Ends the process on a panic in any thread, unless a reader of files is about to turn that panic into an error.
 fn exit_on_panic(panic: &PanicHookInfo) {
-    let becomes_an_error = repsim::catches_panics();
+    let becomes_an_error = repsim::is_catching_panics();
     if becomes_an_error {
         return;
     }

@@ -238,6 +238,6 @@ impl Options {
             measures: distinct_measures,
             ..self.request.clone()
         };
-        request.seeded(self.seed)
+        request.with_shared_seed(self.seed)
     }
 }

@@ -106,11 +106,11 @@ pub struct Survey {
     /// Each row's z·z.
     pub squared_norms: Vec<f64>,
     /// Each row's z·`mean`.
-    pub dots: Vec<f64>,
+    pub dots_with_mean: Vec<f64>,
     /// Each row's product with the [`probe_weight`]s, which tells unequal rows apart.
     pub probes: Vec<f64>,
     /// Each column's Σz².
-    pub squares: Vec<f64>,
+    pub column_sums_of_squares: Vec<f64>,
 }
 
 impl Survey {
@@ -120,8 +120,8 @@ impl Survey {
     }
 
     /// Σ‖z − `mean`‖² over the rows: the trace of the centred Gram matrix. It equals Σz·z − Σz·`mean`.
-    pub fn variation(&self) -> f64 {
-        self.squared_norms.iter().sum::<f64>() - self.dots.iter().sum::<f64>()
+    pub fn centred_sum_of_squares(&self) -> f64 {
+        self.squared_norms.iter().sum::<f64>() - self.dots_with_mean.iter().sum::<f64>()
     }
 
     /// Whether over a quarter of the rows would lose digits to underflow, or their products would.

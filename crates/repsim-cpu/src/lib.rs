@@ -1,4 +1,4 @@
-//! The tuned CPU back end, and the textbook [`reference`] that every back end is checked against.
+//! The tuned CPU back end, and the textbook [`mod@reference`] that every back end is checked against.
 //! Start at `operations.rs`, which hands each operation of the `Backend` contract to its module.
 //!
 //! | Word | Meaning |

@@ -3,7 +3,7 @@
 //! Each sample first gets a *cutoff*: an upper bound on the distance to its kth nearest neighbour. Few more than k
 //! neighbours lie within the cutoff, so a vector comparison rejects most pairs before they touch a heap.
 
-use repsim_core::backend::{Near, Stacked};
+use repsim_core::backend::{Near, StackedTile};
 use repsim_core::{Result, Tile};
 
 use crate::bitmask::{MASK_LANES, bitmask, set_bits};
@@ -16,7 +16,7 @@ use crate::{Cpu, Stack, parallel};
 const GROUPS: usize = 32;
 
 /// Updates each layer's heaps with its tile, which lies in its row of the stack. `heaps` is layers × samples × `k`.
-pub fn nearest<T: Real>(cpu: &Cpu, stacked: &Stacked<Stack>, k: usize, heaps: &mut [Near]) -> Result<()> {
+pub fn nearest<T: Real>(cpu: &Cpu, stacked: &StackedTile<Stack>, k: usize, heaps: &mut [Near]) -> Result<()> {
     let layers = stacked.stack.rows();
     let tile = stacked.tile;
     let concurrency = cpu.concurrency(layers, Cutoffs::<T>::bytes(tile));

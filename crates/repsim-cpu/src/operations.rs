@@ -40,7 +40,7 @@ impl StackOps for Cpu {
     }
 
     /// The CPU's stacks lie in host memory, so no device memory limits them.
-    fn capacity(&self) -> Option<u64> {
+    fn gpu_stack_bytes(&self) -> Option<u64> {
         None
     }
 
@@ -146,7 +146,7 @@ impl OrderOps for Cpu {
         Ok(())
     }
 
-    fn nearest(&self, stacked: &Stacked, k: usize, heaps: &mut [Near]) -> Result<()> {
+    fn nearest(&self, stacked: &StackedTile, k: usize, heaps: &mut [Near]) -> Result<()> {
         with_wide_type!(self, nearest::nearest(&stacked.downcast()?, k, heaps))
     }
 }
@@ -193,7 +193,7 @@ impl ReplicateOps for Cpu {
 
     fn weighted_sums(
         &self,
-        stacked: &Stacked,
+        stacked: &StackedTile,
         slots: Slots,
         with_totals: bool,
         weights: Weights,
@@ -204,17 +204,17 @@ impl ReplicateOps for Cpu {
         )
     }
 
-    fn weighted_margins(&self, stacked: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>> {
+    fn weighted_margins(&self, stacked: &StackedTile, row: usize, weights: Weights) -> Result<Vec<f64>> {
         with_wide_type!(self, weighted::margins(&stacked.downcast()?, row, weights))
     }
 
-    fn tally(&self, stacked: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
+    fn tally(&self, stacked: &StackedTile, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
         with_wide_type!(self, weighted::tally(&stacked.downcast()?, weights, bins, tally))
     }
 
     fn reweigh(
         &self,
-        stacked: &Stacked,
+        stacked: &StackedTile,
         weights: &[f32],
         bins: usize,
         table: &[f64],

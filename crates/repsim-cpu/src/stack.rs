@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use repsim_core::Result;
-use repsim_core::backend::{Purpose, Stacked};
+use repsim_core::backend::{Purpose, StackedTile};
 
 use crate::buffer::{Buffer, CACHE_LINE};
 
@@ -46,7 +46,7 @@ impl Stack {
 
 /// Row `i` of one layer's tile. The whole tile lies, flattened, in that layer's `stack_row`.
 #[inline(always)]
-pub fn tile_row<'a, T: Pod>(stacked: &Stacked<'a, Stack>, stack_row: usize, i: usize) -> &'a [T] {
+pub fn tile_row<'a, T: Pod>(stacked: &StackedTile<'a, Stack>, stack_row: usize, i: usize) -> &'a [T] {
     let start = stacked.start + stacked.tile.row_start(i);
     let end = stacked.start + stacked.tile.row_start(i + 1);
     &stacked.stack.row(stack_row)[start..end]

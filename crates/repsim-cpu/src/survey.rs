@@ -55,9 +55,9 @@ fn survey_layer(layer: &Layer, norm: RowNorm) -> Result<Result<Survey, Flaw>> {
         scale: 1.0,
         mean: vec![0.0; features],
         squared_norms: vec![0.0; samples],
-        dots: vec![0.0; samples],
+        dots_with_mean: vec![0.0; samples],
         probes: vec![0.0; samples],
-        squares: vec![0.0; features],
+        column_sums_of_squares: vec![0.0; features],
     };
 
     let mut reader = RowReader::default();
@@ -186,7 +186,10 @@ impl RowVisitor for SecondPass<'_> {
         let weights = self.probe_weights;
         let scale = self.survey.scale;
         let Survey {
-            shift, mean, squares, ..
+            shift,
+            mean,
+            column_sums_of_squares: squares,
+            ..
         } = &mut *self.survey;
 
         let (x_chunks, x_rest) = row.as_chunks::<LANES>();
@@ -228,7 +231,7 @@ impl RowVisitor for SecondPass<'_> {
         }
 
         self.survey.squared_norms[sample] = squared_norm;
-        self.survey.dots[sample] = dot_with_mean;
+        self.survey.dots_with_mean[sample] = dot_with_mean;
         self.survey.probes[sample] = probe;
     }
 }

@@ -143,7 +143,7 @@ impl Cuda {
                     adds_plain: false,
                 }
             }
-            Epilogue::Distance { .. } if self.prefers_split() && job.may_split => Encodings {
+            Epilogue::Distance { .. } if self.prefers_split() && job.may_use_tensor_cores => Encodings {
                 factors: Encoding::Split {
                     run_len: DISTANCE_CHUNK,
                 },

@@ -1,6 +1,6 @@
 //! Applies kernel functions to a stack's squared distances, in place, and sums the results by sample.
 
-use repsim_core::backend::{Kernel, RadialFunction, Stacked};
+use repsim_core::backend::{Kernel, RadialFunction, StackedTile};
 use repsim_core::{Result, Tile};
 
 use crate::error::require;
@@ -16,8 +16,12 @@ impl Cuda {
     /// (`offsets[i]` + `offsets[j]`))·`gain`, where radial(s) is √s or 1 − exp(−s·rate).
     ///
     /// Returns the margins: for each kernel, the sums of the tile's rows and then of its columns.
-    pub(crate) fn kernelise_tile(&self, kernels: &[Kernel], stacked: &Stacked<Stack>) -> Result<Vec<f64>> {
-        let &Stacked { stack, start, tile } = stacked;
+    pub(crate) fn kernelise_tile(
+        &self,
+        kernels: &[Kernel],
+        stacked: &StackedTile<Stack>,
+    ) -> Result<Vec<f64>> {
+        let &StackedTile { stack, start, tile } = stacked;
         stack.check_wide(self, kernels.len(), stacked.columns().end)?;
         let rows = tile.rows.len();
         let cols = tile.cols.len();

@@ -24,7 +24,7 @@ impl StackOps for Cuda {
         self.precision
     }
 
-    fn capacity(&self) -> Option<u64> {
+    fn gpu_stack_bytes(&self) -> Option<u64> {
         Some(self.budget.stacks as u64)
     }
 
@@ -99,7 +99,7 @@ impl TileOps for Cuda {
         start: usize,
     ) -> Result<Vec<f64>> {
         let stack = CudaStack::downcast_for_change(stack)?;
-        self.kernelise_tile(kernels, &Stacked { stack, start, tile })
+        self.kernelise_tile(kernels, &StackedTile { stack, start, tile })
     }
 }
 
@@ -120,7 +120,7 @@ impl OrderOps for Cuda {
         self.count_row_digits(stack.downcast()?, row, columns, leading, shift, counts)
     }
 
-    fn nearest(&self, stacked: &Stacked, count: usize, heaps: &mut [Near]) -> Result<()> {
+    fn nearest(&self, stacked: &StackedTile, count: usize, heaps: &mut [Near]) -> Result<()> {
         self.offer_nearest(&stacked.downcast()?, count, heaps)
     }
 }
@@ -158,7 +158,7 @@ impl ReplicateOps for Cuda {
 
     fn weighted_sums(
         &self,
-        stacked: &Stacked,
+        stacked: &StackedTile,
         slots: Slots,
         totals: bool,
         weights: Weights,
@@ -166,17 +166,17 @@ impl ReplicateOps for Cuda {
         self.sum_terms(&stacked.downcast()?, &weighted_terms(slots, totals), weights)
     }
 
-    fn weighted_margins(&self, stacked: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>> {
+    fn weighted_margins(&self, stacked: &StackedTile, row: usize, weights: Weights) -> Result<Vec<f64>> {
         self.sum_margins(&stacked.downcast()?, row, weights)
     }
 
-    fn tally(&self, stacked: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
+    fn tally(&self, stacked: &StackedTile, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()> {
         self.tally_ranks(&stacked.downcast()?, weights, bins, tally)
     }
 
     fn reweigh(
         &self,
-        stacked: &Stacked,
+        stacked: &StackedTile,
         weights: &[f32],
         bins: usize,
         table: &[f64],

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use repsim_core::backend::{Stacked, Weights};
+use repsim_core::backend::{StackedTile, Weights};
 use repsim_core::{Dtype, Result};
 
 use crate::block::{Block, Corner};
@@ -38,7 +38,12 @@ struct Margin<'a> {
 
 impl Cuda {
     /// Checks that the stack has `rows` rows and holds the tile, and that `samples` weights cover the tile.
-    pub(crate) fn check_weighted(&self, stacked: &Stacked<Stack>, rows: usize, samples: usize) -> Result<()> {
+    pub(crate) fn check_weighted(
+        &self,
+        stacked: &StackedTile<Stack>,
+        rows: usize,
+        samples: usize,
+    ) -> Result<()> {
         stacked.stack.check(self, rows, stacked.columns().end)?;
         require(
             stacked.tile.rows.end.max(stacked.tile.cols.end) <= samples,
@@ -49,7 +54,7 @@ impl Cuda {
     /// Each term's weighted sum over the tile, as resamples × terms.
     pub(crate) fn sum_terms(
         &self,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         terms: &[Term],
         weights: Weights,
     ) -> Result<Vec<f64>> {
@@ -69,7 +74,7 @@ impl Cuda {
     /// Adds one block's share to `sums`, which is all resamples × `terms`.
     fn add_block_terms(
         &self,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         block: &Block,
         terms: &[Term],
         weights: Weights,
@@ -114,7 +119,7 @@ impl Cuda {
     /// resamples × (rows + columns).
     pub(crate) fn sum_margins(
         &self,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         row: usize,
         weights: Weights,
     ) -> Result<Vec<f64>> {
@@ -206,9 +211,9 @@ impl Cuda {
     }
 
     /// Each term's entries of `block`, as dense padded matrices of wide values, one under another.
-    fn expand(&self, stacked: &Stacked<Stack>, block: &Block, terms: &[Term]) -> Result<Buffer> {
+    fn expand(&self, stacked: &StackedTile<Stack>, block: &Block, terms: &[Term]) -> Result<Buffer> {
         const NO_SECOND_ROW: i64 = -1;
-        let &Stacked { stack, start, tile } = stacked;
+        let &StackedTile { stack, start, tile } = stacked;
         let tile_start = |row: usize| (row * stack.pitch + start) as i64;
         let mut starts = Vec::new();
         for &(row, second_row) in terms {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use repsim_core::backend::{DIGIT_BITS, Near, Stacked};
+use repsim_core::backend::{DIGIT_BITS, Near, StackedTile};
 use repsim_core::{Result, Tile};
 
 use crate::error::require;
@@ -111,7 +111,7 @@ impl Cuda {
     /// could enter a heap, and the host offers them to that heap.
     pub(crate) fn offer_nearest(
         &self,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         heap_len: usize,
         heaps: &mut [Near],
     ) -> Result<()> {
@@ -144,12 +144,12 @@ impl Cuda {
 
     fn search_lines(
         &self,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         lines: &Lines,
         candidates_per_line: usize,
         heaps: &mut [Near],
     ) -> Result<()> {
-        let &Stacked { stack, start, tile } = stacked;
+        let &StackedTile { stack, start, tile } = stacked;
         // A line's reach is the distance of the farthest neighbour that its heap holds.
         let reaches =
             Vec::from_iter((0..lines.count()).map(|line| heaps[lines.get(line).heap_start].distance));

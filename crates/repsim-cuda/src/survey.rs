@@ -70,9 +70,9 @@ fn decode_survey(layer: &Layer, norm: RowNorm, words: &[f64]) -> Result<Survey, 
         scale: words[layout.scale],
         mean: words[layout.mean].to_vec(),
         squared_norms: words[layout.norms].to_vec(),
-        dots: words[layout.dots].to_vec(),
+        dots_with_mean: words[layout.dots].to_vec(),
         probes: words[layout.probes].to_vec(),
-        squares: words[layout.squares].to_vec(),
+        column_sums_of_squares: words[layout.squares].to_vec(),
     })
 }
 

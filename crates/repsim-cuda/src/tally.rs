@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use repsim_core::Result;
-use repsim_core::backend::Stacked;
+use repsim_core::backend::StackedTile;
 
 use crate::error::require;
 use crate::launch::{Grid, MAX_BATCH};
@@ -24,13 +24,13 @@ impl Cuda {
     /// For each row of the stack, adds wᵢwⱼ to the bin of each pair's rank. `tally` is stack rows × (`bins` + 1).
     pub(crate) fn tally_ranks(
         &self,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         weights: &[f32],
         bins: usize,
         tally: &mut [u64],
     ) -> Result<()> {
         self.check_bins(stacked, weights, bins, tally.len())?;
-        let &Stacked { stack, start, tile } = stacked;
+        let &StackedTile { stack, start, tile } = stacked;
         let tile_weights = self.send_tile_weights(stacked, weights)?;
         let row_weights = tile_weights.at(0);
         let col_weights = tile_weights.at(tile.rows.len() * size_of::<f32>());
@@ -63,14 +63,14 @@ impl Cuda {
     /// `table` is stack rows × (`bins` + 1).
     pub(crate) fn reweigh_ranks(
         &self,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         weights: &[f32],
         bins: usize,
         table: &[f64],
         out: &Stack,
     ) -> Result<()> {
         self.check_bins(stacked, weights, bins, table.len())?;
-        let &Stacked { stack, start, tile } = stacked;
+        let &StackedTile { stack, start, tile } = stacked;
         let tile_weights = self.send_tile_weights(stacked, weights)?;
         let row_weights = tile_weights.at(0);
         let col_weights = tile_weights.at(tile.rows.len() * size_of::<f32>());
@@ -104,7 +104,7 @@ impl Cuda {
     /// Checks the tile, its weights, and the length of a tally or table.
     fn check_bins(
         &self,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         weights: &[f32],
         bins: usize,
         entries: usize,
@@ -117,7 +117,7 @@ impl Cuda {
     }
 
     /// Uploads the weights of the tile's rows, and then those of its columns.
-    fn send_tile_weights(&self, stacked: &Stacked<Stack>, weights: &[f32]) -> Result<Buffer> {
+    fn send_tile_weights(&self, stacked: &StackedTile<Stack>, weights: &[f32]) -> Result<Buffer> {
         let tile = stacked.tile;
         self.send(&[&weights[tile.rows.clone()], &weights[tile.cols.clone()]])
     }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use ndarray::Array2;
 use repsim_core::backend::{
     BackendExt, Curve, DIGIT_BITS, Epilogue, FullTriangle, Job, Kernel, Near, Purpose, RadialFunction, Stack,
-    StackOps, Stacked,
+    StackOps, StackedTile,
 };
 use repsim_core::{Backend, Error, Layer, Operand, Precision, Result, RowNorm, Slots, Tile, draws, shuffled};
 use repsim_cpu::Cpu;
@@ -164,7 +164,7 @@ fn jobs<'a>(operand: Operand<'a>, copy: Operand<'a>) -> [Job<'a>; JOBS] {
         },
     };
     let job = |operand, epilogue| Job {
-        may_split: true,
+        may_use_tensor_cores: true,
         ..Job::new(operand, operand, epilogue)
     };
     [job(operand, product), job(operand, distance), job(copy, product)]
@@ -242,7 +242,7 @@ impl Trial<'_> {
     }
 
     fn run_neighbours(&mut self, stack: &Stack) -> Result<()> {
-        let stacked = Stacked {
+        let stacked = StackedTile {
             stack,
             start: 0,
             tile: &TILE,

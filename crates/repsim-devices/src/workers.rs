@@ -107,10 +107,10 @@ impl Workers {
     }
 
     /// The bytes that stacks may take on the smallest GPU, or `None` on the CPU.
-    pub fn capacity(&self) -> Option<u64> {
+    pub fn gpu_stack_bytes(&self) -> Option<u64> {
         self.workers
             .iter()
-            .filter_map(|worker| worker.backend.capacity())
+            .filter_map(|worker| worker.backend.gpu_stack_bytes())
             .min()
     }
 

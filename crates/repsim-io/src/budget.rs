@@ -26,7 +26,7 @@ pub const PROCESS_BYTES: u64 = if cfg!(debug_assertions) {
 const LABEL_OVERHEAD_BYTES: u64 = 200;
 /// How many copies of a label's characters are held.
 const LABEL_TEXT_COPIES: u64 = 3;
-/// Every refusal has this text in its message, which is how [`is_refusal`] recognises one.
+/// Every refusal has this text in its message, which is how [`is_over_memory_budget`] recognises one.
 const REFUSAL_ADVICE: &str = "; give ⟦memory ";
 
 /// The whole process's memory budget, in bytes. The default has no limit.
@@ -47,7 +47,7 @@ pub fn label_bytes(count: u64, text_bytes: u64) -> u64 {
 }
 
 /// Whether an error says that the memory budget is too small, rather than that the file is bad.
-pub fn is_refusal(error: &Error) -> bool {
+pub fn is_over_memory_budget(error: &Error) -> bool {
     error.marked().contains(REFUSAL_ADVICE)
 }
 

@@ -53,7 +53,7 @@ pub struct Dataset<'a> {
     /// The notes and warnings of the reading, such as what was left out.
     pub notices: Notices,
     /// Lines for the user on what was read, and how.
-    pub read: Vec<String>,
+    pub summary_lines: Vec<String>,
     /// The inputs that were opened, with absolute paths.
     pub inputs: Inputs,
 }
@@ -277,7 +277,7 @@ impl<'a> Dataset<'a> {
             name: format!("layer {depth}"),
             depth,
             files: Vec::new(),
-            unpacked: 0,
+            scratch_bytes: 0,
             layer: layer.clone(),
         };
         let entries = Vec::from_iter(layers.iter().enumerate().map(entry));
@@ -350,7 +350,7 @@ impl<'a> Dataset<'a> {
             is_reordered: reading.is_reordered,
             other_orders: inferred.labels.other_orders,
             subject_doubts: inferred.subjects,
-            read: load::summary_lines(&layers),
+            summary_lines: load::summary_lines(&layers),
             notices: reading.notices,
             inputs: with_absolute_paths(inputs)?,
             entries: layers.into_iter().map(Loaded::into_entry).collect(),
@@ -395,7 +395,7 @@ impl<'a> Dataset<'a> {
 
     /// What was read, what was left out because it plainly holds no data, and how the rows were matched.
     pub fn notes(&self) -> Vec<String> {
-        let notes = self.read.iter().cloned().chain(self.notices.notes());
+        let notes = self.summary_lines.iter().cloned().chain(self.notices.notes());
         // Passing a note through `Error` spells each `⟦setting⟧` in it as a command-line flag.
         notes.map(|note| Error::input(note).spelled(as_flag)).collect()
     }

@@ -35,7 +35,7 @@ pub struct Entry<'a> {
     /// The files that its values, its ids and its mask come from, if any.
     pub files: Vec<PathBuf>,
     /// About how many bytes its unpacked copies take in the temporary folder, in each process that reads it.
-    pub unpacked: u64,
+    pub scratch_bytes: u64,
     /// The values.
     pub layer: Layer<'a>,
 }

@@ -116,7 +116,7 @@ impl Folds {
 
     /// Each sample's group, if the folds come from groups.
     #[doc(hidden)]
-    pub fn by_groups(&self) -> Option<&[usize]> {
+    pub fn group_labels(&self) -> Option<&[usize]> {
         match &self.assignment {
             Assignment::Groups(groups) => Some(groups),
             Assignment::Count(_) => None,
@@ -134,7 +134,7 @@ impl Folds {
     /// Checks that each sample has one label, and that there are at least two groups. Folds from a count always pass.
     #[doc(hidden)]
     pub fn check_labels(&self, samples: usize) -> Result<()> {
-        let Some(groups) = self.by_groups() else {
+        let Some(groups) = self.group_labels() else {
             return Ok(());
         };
         if let Some(index) = self.first_missing {
@@ -173,7 +173,7 @@ impl Folds {
     #[doc(hidden)]
     pub fn check_are_few(&self) -> Result<()> {
         let count = self.count();
-        match self.by_groups().map(|groups| groups.len()) {
+        match self.group_labels().map(|groups| groups.len()) {
             Some(samples) if count > MANY_FOLDS && samples < FEWEST_MEAN_SAMPLES * count => Err(self.error(format!(
                 "⟦folds⟧ would cut {samples} samples into {count} folds, which are too small to correlate over. {GROUPS_ADVICE}"
             ))),

@@ -92,7 +92,7 @@ pub struct Ids {
     pub source: String,
     pub kind: LabelKind,
     /// Whether an option, such as `--ids`, names the column or array that these labels come from.
-    pub is_asked: bool,
+    pub is_named_by_user: bool,
 }
 
 /// A label in the form that it is compared in. Whole numbers are compared by value, since a spreadsheet drops leading
@@ -106,9 +106,13 @@ pub fn normalised(label: &str) -> String {
 }
 
 impl Ids {
-    /// Normalises the labels, and finds their kind. With `is_asked`, labels such as 0, 1, 2 are [`LabelKind::Naming`],
+    /// Normalises the labels, and finds their kind. With `is_named_by_user`, labels such as 0, 1, 2 are [`LabelKind::Naming`],
     /// not [`LabelKind::Counting`].
-    pub fn new(values: impl IntoIterator<Item: AsRef<str>>, source: String, is_asked: bool) -> Arc<Self> {
+    pub fn new(
+        values: impl IntoIterator<Item: AsRef<str>>,
+        source: String,
+        is_named_by_user: bool,
+    ) -> Arc<Self> {
         let values = Vec::from_iter(values.into_iter().map(|value| normalised(value.as_ref())));
         let counts_from = |first: usize| {
             values
@@ -119,7 +123,7 @@ impl Ids {
         let has_repeats = HashSet::<&String>::from_iter(&values).len() < values.len();
         let kind = if has_repeats {
             LabelKind::Repeating
-        } else if !is_asked && (counts_from(0) || counts_from(1)) {
+        } else if !is_named_by_user && (counts_from(0) || counts_from(1)) {
             LabelKind::Counting
         } else {
             LabelKind::Naming
@@ -128,14 +132,14 @@ impl Ids {
             values,
             source,
             kind,
-            is_asked,
+            is_named_by_user,
         })
     }
 
     /// Labels that came with the data, and that the user did not name.
     pub fn unasked(values: impl IntoIterator<Item: AsRef<str>>, source: String) -> Arc<Self> {
-        let is_asked = false;
-        Self::new(values, source, is_asked)
+        let is_named_by_user = false;
+        Self::new(values, source, is_named_by_user)
     }
 
     pub fn set(&self) -> HashSet<&String> {

@@ -29,7 +29,7 @@ mod table;
 mod unwind;
 
 pub use array::{Array, Tensor};
-pub use budget::{PROCESS_BYTES, ReadBudget, is_refusal};
+pub use budget::{PROCESS_BYTES, ReadBudget, is_over_memory_budget};
 pub use contents::ContentHash;
 pub use dataset::{Dataset, InMemory};
 pub use entry::{Entry, LayerName};
@@ -44,4 +44,4 @@ pub use notices::{Notices, listed};
 pub use options::{Inputs, Pool, RdmSide, ReadOptions, Samples};
 pub use single_array::{open_one, open_one_within};
 pub use store::WORK_FOLDER;
-pub use unwind::catches_panics;
+pub use unwind::is_catching_panics;

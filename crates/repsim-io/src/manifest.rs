@@ -87,7 +87,7 @@ impl Axis {
     }
 
     /// Whether an array with these axes holds RDMs.
-    pub(crate) fn hold_rdms(axes: &[Self]) -> bool {
+    pub(crate) fn are_of_rdms(axes: &[Self]) -> bool {
         axes.iter().any(|axis| axis.is_condensed())
             || axes.iter().filter(|&&axis| axis == Self::Sample).count() > 1
     }

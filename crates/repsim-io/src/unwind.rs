@@ -10,7 +10,7 @@ thread_local! {
 }
 
 /// Whether a panic on this thread is about to become an error, so that a panic hook should not report it.
-pub fn catches_panics() -> bool {
+pub fn is_catching_panics() -> bool {
     CATCHING.get()
 }
 

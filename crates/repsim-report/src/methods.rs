@@ -90,7 +90,7 @@ fn validation_sentence(dependence: &Dependence) -> Option<String> {
         (None, true) => "block of consecutive stimuli",
         (None, false) => "stimulus",
     };
-    let held_out = match dependence.test() {
+    let held_out = match dependence.test_mask() {
         Some(test) => {
             let count = test.iter().filter(|&&is_tested| is_tested).count();
             format!("It was scored on a fixed test set of {count} stimuli")
@@ -133,7 +133,7 @@ fn shuffling_in_words(dependence: &Dependence, has_labelled_folds: bool) -> Stri
         (None, false) if has_labelled_folds => "shuffles of the stimuli within their folds",
         (None, false) => "shuffles of the stimuli",
     };
-    if dependence.test().is_some() {
+    if dependence.test_mask().is_some() {
         format!("{shuffles}, which kept the test set apart")
     } else {
         shuffles.into()
@@ -250,7 +250,7 @@ pub fn size_in_words(record: &Record) -> String {
 /// One option of a measure, such as "neighbors = 10", unless it needs no mention.
 fn setting_in_words(name: &str, value: &Value, dependence: &Dependence) -> Option<String> {
     // With a test set or dependent samples, `validation_sentence` describes the folds.
-    if name == "folds" && (dependence.test().is_some() || !dependence.is_independent()) {
+    if name == "folds" && (dependence.test_mask().is_some() || !dependence.is_independent()) {
         return None;
     }
     match value {
@@ -299,7 +299,7 @@ fn measure_sentences(record: &Record, measure: Measure, dependence: &Dependence)
 fn permutation_sentence(record: &Record, dependence: &Dependence) -> Option<String> {
     let request = &record.frozen.plan.request;
     let shuffle_count = request.shuffles()?;
-    let has_labelled_folds = request.folds.by_groups().is_some();
+    let has_labelled_folds = request.folds.group_labels().is_some();
     let kind = shuffling_in_words(dependence, has_labelled_folds);
     let correction = if record.parts().contains(&"p_adjusted") {
         ", and corrected for all pairs of layers of two models by the most extreme score of each shuffle \

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Stack, Stacked};
+use super::{Stack, StackedTile};
 use crate::Result;
 
 /// The bits of one digit of [`OrderOps::count_digits`].
@@ -101,5 +101,5 @@ pub trait OrderOps {
 
     /// For each pair (i, j) of a tile of distances, [offers](Near::offer) j to the heap of sample i, and i to that of
     /// j. The distances are wide, finite and not negative. `heaps` is stack rows × samples × `k`.
-    fn nearest(&self, stacked: &Stacked, k: usize, heaps: &mut [Near]) -> Result<()>;
+    fn nearest(&self, stacked: &StackedTile, k: usize, heaps: &mut [Near]) -> Result<()>;
 }

@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::ops::Range;
 
-use super::{Stack, Stacked};
+use super::{Stack, StackedTile};
 use crate::{Result, Slots, Tile};
 
 /// Rows of a stack that hold all the pairs of `samples` samples, in the order of [`Tile::triangle`].
@@ -95,7 +95,7 @@ pub trait ReplicateOps {
     /// b leaves out that factor. The result is resamples × terms. The products are taken in the wide type.
     fn weighted_sums(
         &self,
-        stacked: &Stacked,
+        stacked: &StackedTile,
         slots: Slots,
         with_totals: bool,
         weights: Weights,
@@ -103,11 +103,11 @@ pub trait ReplicateOps {
 
     /// For stack row `row` and each resample w, the tile's Σⱼ wⱼS(i, j) for each of its rows i, then its
     /// Σᵢ wᵢS(i, j) for each of its columns j. The result is resamples × (rows + columns).
-    fn weighted_margins(&self, stacked: &Stacked, row: usize, weights: Weights) -> Result<Vec<f64>>;
+    fn weighted_margins(&self, stacked: &StackedTile, row: usize, weights: Weights) -> Result<Vec<f64>>;
 
     /// Makes a histogram of each stack row's centred ranks in one resample: each pair adds wᵢwⱼ to the entry of `tally`
     /// for its [`rank_bin`](super::rank_bin). `weights` holds w, and `tally` is stack rows × (`bins` + 1).
-    fn tally(&self, stacked: &Stacked, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()>;
+    fn tally(&self, stacked: &StackedTile, weights: &[f32], bins: usize, tally: &mut [u64]) -> Result<()>;
 
     /// Looks up each pair's [`rank_bin`](super::rank_bin) in `table`, which is stack rows × (`bins` + 1), and stores
     /// √(wᵢwⱼ) times that entry in the same row of `out`, a stack for products. A dot product of two such rows then
@@ -116,7 +116,7 @@ pub trait ReplicateOps {
     /// Pairs of weight 0 may be left out, so it returns how many columns of `out` it has filled, from column 0.
     fn reweigh(
         &self,
-        stacked: &Stacked,
+        stacked: &StackedTile,
         weights: &[f32],
         bins: usize,
         table: &[f64],

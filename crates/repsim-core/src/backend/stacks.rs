@@ -48,7 +48,7 @@ impl Stack {
 }
 
 /// One tile's place in a stack. Every row holds its layer's entries for that tile in the same columns.
-pub struct Stacked<'a, S = Stack> {
+pub struct StackedTile<'a, S = Stack> {
     /// The stack.
     pub stack: &'a S,
     /// The column where the tile starts.
@@ -57,17 +57,17 @@ pub struct Stacked<'a, S = Stack> {
     pub tile: &'a Tile,
 }
 
-impl<S> Stacked<'_, S> {
+impl<S> StackedTile<'_, S> {
     /// The stack's columns that the tile fills.
     pub fn columns(&self) -> Range<usize> {
         self.start..self.start + self.tile.len()
     }
 }
 
-impl<'a> Stacked<'a> {
+impl<'a> StackedTile<'a> {
     /// Recovers the back end's type of stack, as [`Stack::downcast`] does.
-    pub fn downcast<S: Any>(&self) -> Result<Stacked<'a, S>> {
-        Ok(Stacked {
+    pub fn downcast<S: Any>(&self) -> Result<StackedTile<'a, S>> {
+        Ok(StackedTile {
             stack: self.stack.downcast()?,
             start: self.start,
             tile: self.tile,
@@ -81,7 +81,7 @@ pub trait StackOps {
     fn precision(&self) -> Precision;
 
     /// The bytes of device memory that stacks may take together, or `None` if they lie in host memory.
-    fn capacity(&self) -> Option<u64>;
+    fn gpu_stack_bytes(&self) -> Option<u64>;
 
     /// Makes a stack of `rows` × `len`.
     fn stack(&self, rows: usize, len: usize, purpose: Purpose) -> Result<Stack>;

@@ -105,7 +105,7 @@ pub struct Job<'a> {
     pub batch_position: BatchPosition,
     /// Whether, for distances at f32, a GPU may *split* each value into two f16 and multiply those on its tensor cores.
     /// The products are then about 1e-6 too small, and the pair (i, j) may differ from (j, i) in its last bits.
-    pub may_split: bool,
+    pub may_use_tensor_cores: bool,
 }
 
 impl<'a> Job<'a> {
@@ -117,7 +117,7 @@ impl<'a> Job<'a> {
             epilogue,
             repeated: [&[]; 2],
             batch_position: BatchPosition::ALONE,
-            may_split: false,
+            may_use_tensor_cores: false,
         }
     }
 }

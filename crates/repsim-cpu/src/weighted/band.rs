@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use repsim_core::backend::{Stacked, Weights};
+use repsim_core::backend::{StackedTile, Weights};
 use repsim_core::{Result, Tile};
 
 use crate::buffer::Buffer;
@@ -76,7 +76,7 @@ impl<T: Real> Band<T> {
     }
 
     /// Packs some rows of a term's tile.
-    pub fn load_rows(&mut self, cpu: &Cpu, stacked: &Stacked<Stack>, (a, b): Term, rows: Range<usize>) {
+    pub fn load_rows(&mut self, cpu: &Cpu, stacked: &StackedTile<Stack>, (a, b): Term, rows: Range<usize>) {
         let tile = stacked.tile;
         // In an upper tile, these rows have no entries in the columns before `rows.start`.
         let first_col = if tile.upper { rows.start } else { 0 };
@@ -105,7 +105,7 @@ impl<T: Real> Band<T> {
     /// Packs some columns of the tile in `stack_row`.
     ///
     /// They become the panel's rows, so row i of the tile becomes column i of the panel.
-    pub fn load_columns(&mut self, stacked: &Stacked<Stack>, stack_row: usize, cols: Range<usize>) {
+    pub fn load_columns(&mut self, stacked: &StackedTile<Stack>, stack_row: usize, cols: Range<usize>) {
         let tile = stacked.tile;
         // In an upper tile, these columns have no entries in the rows from `cols.end` on.
         let depth = if tile.upper {

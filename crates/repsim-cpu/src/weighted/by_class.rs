@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use repsim_core::backend::{Stacked, Weights};
+use repsim_core::backend::{StackedTile, Weights};
 use repsim_core::{Result, Slots, Tile};
 
 use crate::multiplier::{CHUNK, Multiplier};
@@ -48,7 +48,7 @@ impl Classes {
     pub fn add<T: Real>(
         &self,
         cpu: &Cpu,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         slots: Slots,
         weights: Weights,
         sums: &mut [f64],
@@ -128,7 +128,7 @@ struct ClassPair<'a> {
 
 impl ClassPair<'_> {
     /// The stack's columns that hold its pairs of samples.
-    fn stack_columns(&self, stacked: &Stacked<Stack>) -> Vec<usize> {
+    fn stack_columns(&self, stacked: &StackedTile<Stack>) -> Vec<usize> {
         let tile = stacked.tile;
         let mut columns = Vec::new();
         for &i in self.rows {

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use repsim_core::Result;
-use repsim_core::backend::{Stacked, Weights};
+use repsim_core::backend::{StackedTile, Weights};
 
 use super::band::{Band, Term, bands, pack_weights};
 use crate::real::Real;
@@ -25,7 +25,7 @@ struct Task {
 /// row, so that another method may fill the columns before them.
 pub fn add<T: Real>(
     cpu: &Cpu,
-    stacked: &Stacked<Stack>,
+    stacked: &StackedTile<Stack>,
     terms: &[Term],
     weights: Weights,
     sums: &mut [f64],

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use repsim_core::Result;
-use repsim_core::backend::{Stacked, Weights};
+use repsim_core::backend::{StackedTile, Weights};
 
 use super::band::{Band, bands, pack_weights};
 use crate::real::Real;
@@ -27,7 +27,7 @@ struct BandMargins<T> {
 /// column j. wᵢ is how often sample i occurs in the resample.
 pub fn margins<T: Real>(
     cpu: &Cpu,
-    stacked: &Stacked<Stack>,
+    stacked: &StackedTile<Stack>,
     stack_row: usize,
     weights: Weights,
 ) -> Result<Vec<f64>> {

@@ -16,7 +16,7 @@ mod margins;
 mod ranks;
 mod sparse;
 
-use repsim_core::backend::{Stacked, Weights, weighted_terms};
+use repsim_core::backend::{StackedTile, Weights, weighted_terms};
 use repsim_core::{Result, Slots};
 
 use self::by_class::Classes;
@@ -52,7 +52,7 @@ enum Method {
     ByClass(Classes),
 }
 
-fn choose_method(stacked: &Stacked<Stack>, slots: Slots, weights: Weights) -> Method {
+fn choose_method(stacked: &StackedTile<Stack>, slots: Slots, weights: Weights) -> Method {
     if slots.count() < ALWAYS_DENSE_SLOTS_PER_LAYER * slots.layers() {
         return Method::Dense;
     }
@@ -69,7 +69,7 @@ fn choose_method(stacked: &Stacked<Stack>, slots: Slots, weights: Weights) -> Me
 /// row's weighted sum.
 pub fn sums<T: Real>(
     cpu: &Cpu,
-    stacked: &Stacked<Stack>,
+    stacked: &StackedTile<Stack>,
     slots: Slots,
     with_totals: bool,
     weights: Weights,
@@ -106,7 +106,7 @@ mod tests {
     /// The stack's column where the tile starts.
     const START: usize = 5;
 
-    fn naive_sum(stacked: &Stacked<Stack>, (a, b): Term, w: &[f32]) -> f64 {
+    fn naive_sum(stacked: &StackedTile<Stack>, (a, b): Term, w: &[f32]) -> f64 {
         let entry = |row: usize, pair: usize| stacked.stack.row::<f64>(row)[START + pair];
         let mut sum = 0.0;
         for (pair, (i, j)) in stacked.tile.pairs().enumerate() {
@@ -115,7 +115,7 @@ mod tests {
         sum
     }
 
-    fn assert_matches_naive(cpu: &Cpu, stacked: &Stacked<Stack>, slots: Slots, counts: &[f32]) {
+    fn assert_matches_naive(cpu: &Cpu, stacked: &StackedTile<Stack>, slots: Slots, counts: &[f32]) {
         let with_totals = true;
         let weights = Weights {
             counts,
@@ -172,7 +172,7 @@ mod tests {
                 *value = draw(19) as f64 - 9.0;
             }
 
-            let stacked = Stacked {
+            let stacked = StackedTile {
                 stack: &*stack,
                 start: START,
                 tile,

@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use repsim_core::backend::{Stacked, rank_bin};
+use repsim_core::backend::{StackedTile, rank_bin};
 use repsim_core::{Result, Tile};
 
 use crate::real::{Real, round_to_half};
@@ -64,7 +64,7 @@ impl<W: Copy> KeptSamples<W> {
     #[inline(always)]
     fn for_each_row<T: Real>(
         &self,
-        stacked: &Stacked<Stack>,
+        stacked: &StackedTile<Stack>,
         stack_row: usize,
         bins: usize,
         mut visit: impl FnMut(W, &[KeptSample<W>], &[u32]),
@@ -94,7 +94,7 @@ impl<W: Copy> KeptSamples<W> {
 /// Adds wᵢwⱼ to the bin of each pair's rank. `tallies` is stack rows × (`bins` + 1).
 pub fn tally<T: Real>(
     cpu: &Cpu,
-    stacked: &Stacked<Stack>,
+    stacked: &StackedTile<Stack>,
     weights: &[f32],
     bins: usize,
     tallies: &mut [u64],
@@ -118,7 +118,7 @@ pub fn tally<T: Real>(
 /// are moved to the `tally` before any could overflow. `counts` must start as zeros, and ends as zeros.
 #[inline(always)]
 fn tally_tile<T: Real>(
-    stacked: &Stacked<Stack>,
+    stacked: &StackedTile<Stack>,
     stack_row: usize,
     kept: &KeptSamples<u32>,
     counts: &mut [u32],
@@ -161,7 +161,7 @@ fn move_to_tally(counts: &mut [u32], tally: &mut [u64]) {
 /// stack rows × (`bins` + 1). Returns how many columns of `out` it has filled.
 pub fn reweigh<T: Real>(
     cpu: &Cpu,
-    stacked: &Stacked<Stack>,
+    stacked: &StackedTile<Stack>,
     weights: &[f32],
     bins: usize,
     tables: &[f64],
@@ -203,7 +203,7 @@ pub fn reweigh<T: Real>(
 
 #[inline(always)]
 fn reweigh_tile<T: Real>(
-    stacked: &Stacked<Stack>,
+    stacked: &StackedTile<Stack>,
     stack_row: usize,
     kept: &KeptSamples<T>,
     rank_by_bin: &[T],

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use repsim_core::backend::{Stacked, Weights};
+use repsim_core::backend::{StackedTile, Weights};
 use repsim_core::{Result, Slots, Tile};
 
 use crate::bitmask::{MASK_LANES, bitmask, set_bits};
@@ -18,7 +18,7 @@ use crate::{Cpu, Stack, parallel};
 /// the first columns of a row.
 pub fn add<T: Real>(
     cpu: &Cpu,
-    stacked: &Stacked<Stack>,
+    stacked: &StackedTile<Stack>,
     slots: Slots,
     weights: Weights,
     sums: &mut [f64],
@@ -41,7 +41,7 @@ pub fn add<T: Real>(
 /// `concurrency` is the number of tasks that share the threads and the memory budget.
 fn add_resamples<T: Real>(
     cpu: &Cpu,
-    stacked: &Stacked<Stack>,
+    stacked: &StackedTile<Stack>,
     slots: Slots,
     weights: Weights,
     concurrency: usize,

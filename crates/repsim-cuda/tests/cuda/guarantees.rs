@@ -62,10 +62,10 @@ fn twins_are_at_zero_and_equally_far_from_others() {
         let near_pair = Tile::full(3..4, 20..21);
         let near_distance = filled(cpu, &[prepared.job(SQUARED)], &near_pair, Purpose::Output).remove(0);
 
-        for may_split in [false, true] {
+        for may_use_tensor_cores in [false, true] {
             let job = Job {
                 repeated: [&repeated; 2],
-                may_split,
+                may_use_tensor_cores,
                 ..prepared.job(SQUARED)
             };
             let mut distances = Array2::zeros((50, 50));

@@ -40,7 +40,7 @@ enum Scheme {
 }
 
 fn is_in_test_set(dependence: &Dependence, row: usize) -> bool {
-    dependence.test().is_some_and(|test| test[row])
+    dependence.test_mask().is_some_and(|test| test[row])
 }
 
 /// The stretches of consecutive rows that are all in the test set, or all outside it.
@@ -64,7 +64,7 @@ fn exchangeable_classes(dependence: &Dependence, units: &[Vec<usize>]) -> Vec<us
     // If the user labelled each row's fold, independent rows stay within their folds, since one such fold may differ
     // systematically from another.
     let fold_labels = if dependence.is_independent() {
-        dependence.folds.by_groups()
+        dependence.folds.group_labels()
     } else {
         None
     };

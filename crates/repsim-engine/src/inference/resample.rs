@@ -30,7 +30,7 @@ const MOST_KEPT: usize = 250;
 /// pair across groups, and the pairs within a group are close in every layer.
 pub fn method(plan: &Plan, measure: Measure) -> Option<IntervalMethod> {
     let requested = plan.request.bootstrap?.method;
-    let computed_measure = Request::computed(measure, plan.shape.samples);
+    let computed_measure = Request::computed_measure(measure, plan.shape.samples);
     let suited_resampling = computed_measure.about().intervals?;
     if requested != IntervalMethod::Auto {
         return Some(requested);
@@ -96,7 +96,9 @@ pub struct ResampledScores<'a> {
 impl<'a> ResampledScores<'a> {
     /// Finds the scores in the `merged` results of all units, if intervals were asked for.
     pub fn of(plan: &Plan, merged: &'a Partial, measure_index: usize, measure: Measure) -> Option<Self> {
-        let score_range = Request::computed(measure, plan.shape.samples).about().range;
+        let score_range = Request::computed_measure(measure, plan.shape.samples)
+            .about()
+            .range;
         let estimator = IntervalEstimator::new(plan.request.bootstrap?, method(plan, measure)?, score_range);
 
         let slots = plan.slots(measure).count();
@@ -153,7 +155,7 @@ impl<'a> ResampledScores<'a> {
         }
 
         let slots = plan.slots(measure);
-        let (rows, columns) = plan.shape.result();
+        let (rows, columns) = plan.shape.result_size();
         let first_column_layer = plan.shape.column_layer(0);
         let score_at = |(row, flat_index): (usize, usize)| {
             let column = flat_index / kept_count;

@@ -219,8 +219,8 @@ impl<ScoreFn: Fn(usize, usize) -> f64> ModelPair<'_, ScoreFn> {
             Rule::Last => pick(self.deepest_layer(&self.model), self.deepest_layer(&self.target)),
             Rule::Matched => {
                 // Each model's layers, from the shallowest to the deepest.
-                let layers = &self.shape.by_depth[self.model.clone()];
-                let other_layers = &self.shape.by_depth[self.target.clone()];
+                let layers = &self.shape.layers_in_depth_order[self.model.clone()];
+                let other_layers = &self.shape.layers_in_depth_order[self.target.clone()];
                 for (depth, &a) in layers.iter().enumerate() {
                     let other_depth = matched_depth(depth, layers.len(), other_layers.len());
                     pick(a, other_layers[other_depth]);
@@ -238,7 +238,7 @@ impl<ScoreFn: Fn(usize, usize) -> f64> ModelPair<'_, ScoreFn> {
     }
 
     fn deepest_layer(&self, model: &Range<usize>) -> usize {
-        self.shape.by_depth[model.end - 1]
+        self.shape.layers_in_depth_order[model.end - 1]
     }
 
     fn mean_over_subjects(&self, a: usize) -> f64 {
@@ -318,7 +318,7 @@ mod tests {
             against: 2,
             has_gaps: false,
             models: vec![0..3, 3..5],
-            by_depth: vec![0, 1, 2, 3, 4],
+            layers_in_depth_order: vec![0, 1, 2, 3, 4],
         }
     }
 
@@ -370,7 +370,7 @@ mod tests {
     #[test]
     fn the_last_layer_is_the_deepest() {
         let shape = Shape {
-            by_depth: vec![2, 0, 1, 4, 3],
+            layers_in_depth_order: vec![2, 0, 1, 4, 3],
             ..two_models()
         };
         assert_close(summary(&shape, Measure::Cka, SCORES, Rule::Last), 0.8);

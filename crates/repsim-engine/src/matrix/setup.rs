@@ -259,8 +259,8 @@ impl<'a> Setup<'a> {
         };
         Job {
             repeated: [&self.repeated.x, &self.repeated.w],
-            // `may_split` lets a GPU use its tensor cores, after which (i, j) and (j, i) may differ in their last bits.
-            may_split: !self.is_symmetric,
+            // `may_use_tensor_cores` lets a GPU use its tensor cores, after which (i, j) and (j, i) may differ in their last bits.
+            may_use_tensor_cores: !self.is_symmetric,
             ..Job::new(left, right, epilogue)
         }
     }

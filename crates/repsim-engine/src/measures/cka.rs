@@ -12,7 +12,7 @@ use repsim_core::{Measure, RowNorm, Survey, Undefined, power_of_two_scale};
 
 use super::Route;
 use crate::prepare::layer_matrix::{Entries, TOP_EXPONENT};
-use crate::prepare::promotion::noise;
+use crate::prepare::promotion::relative_error;
 use crate::prepare::{FEWEST_TO_VARY, Surveyed};
 use crate::request::Request;
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
@@ -67,7 +67,7 @@ impl RowSums {
         let n = squared_norms.len() as f64;
         // `survey.dots` has each row's product with the mean row, so n · dot = Σⱼ zᵢ·zⱼ over all j.
         let mut sums: Vec<f64> = survey
-            .dots
+            .dots_with_mean
             .iter()
             .zip(squared_norms)
             .map(|(dot, square)| n * dot - square)
@@ -140,7 +140,7 @@ impl SamplePairMeasure for Cka {
         // The floor is the mean square of the entries that rounding error alone could give.
         let is_promoted = layer.needs_f64_for_values(RowNorm::None);
         let features = survey.shift.len();
-        let relative_error = noise(layer.precision(is_promoted), features);
+        let relative_error = relative_error(layer.precision(is_promoted), features);
         let product_error = relative_error * typical_norm_product(&survey.squared_norms);
         let entry_error = product_error + OFFSET_ERROR_MARGIN * row_sums.error;
 
@@ -155,7 +155,7 @@ impl SamplePairMeasure for Cka {
                 offsets: offsets.into(),
                 gain,
             },
-            floor: (gain * entry_error).powi(2),
+            noise_floor: (gain * entry_error).powi(2),
             fault: None,
             is_promoted,
         })

@@ -88,7 +88,7 @@ impl LayerPairMeasure for Cycle {
 
     /// Warns if k² is large beside the number of samples. A sample's neighbours have up to k² neighbours of their own,
     /// which then include the sample itself by chance.
-    fn fixed_by(&self, shape: &Shape) -> Option<String> {
+    fn shape_warning(&self, shape: &Shape) -> Option<String> {
         let k = self.k;
         let samples = shape.samples;
         (k * k >= 2 * samples).then(|| {

@@ -69,7 +69,7 @@ pub fn groups(plan: &Plan) -> Vec<Box<dyn Group>> {
     let mut on_sample_pairs = Vec::new();
     let mut on_layer_pairs = Vec::new();
     for measure in plan.measures_to_compute() {
-        let route = match Request::computed(measure, plan.shape.samples) {
+        let route = match Request::computed_measure(measure, plan.shape.samples) {
             Measure::Rsa(metric, method) if plan.shape.has_gaps => Some(rsa_with_gaps::route(metric, method)),
             computed => route(computed, &plan.request),
         };

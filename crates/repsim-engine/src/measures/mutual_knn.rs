@@ -25,7 +25,7 @@ impl LayerPairMeasure for MutualKnn {
 
     /// Warns if any two lists must overlap. Both take their k neighbours from the same n − 1 other samples, so they
     /// share at least 2k − (n − 1).
-    fn fixed_by(&self, shape: &Shape) -> Option<String> {
+    fn shape_warning(&self, shape: &Shape) -> Option<String> {
         let k = self.k;
         let samples = shape.samples;
         let fewest_shared = (2 * k).saturating_sub(samples - 1);

@@ -5,7 +5,7 @@ use repsim_core::{Method, Metric, RowNorm, Undefined, power_of_two_scale};
 
 use super::Route;
 use crate::prepare::layer_matrix::{Entries, TOP_EXPONENT};
-use crate::prepare::promotion::noise;
+use crate::prepare::promotion::relative_error;
 use crate::prepare::{FEWEST_FOR_RSA, Surveyed};
 use crate::routes::sample_pairs::{Basis, Centring, Description, SamplePairMeasure};
 
@@ -48,13 +48,13 @@ impl Pearson {
         let distance = |square: f64| if self.takes_root() { square.sqrt() } else { square };
         let features = survey.shift.len();
         // The mean of ‖u − v‖² over the pairs of rows is 2/(n − 1) times their sum of squares about the mean row.
-        let mean_square = 2.0 * survey.variation() / (layer.samples - 1) as f64;
+        let mean_square = 2.0 * survey.centred_sum_of_squares() / (layer.samples - 1) as f64;
         // ‖u − v‖² ≤ 4 · max ‖u‖².
         let largest_square = 4.0 * survey.squared_norms.iter().copied().fold(0.0, f64::max);
         Ok(DistanceSizes {
             typical: distance(mean_square),
             largest_deviation: distance(largest_square),
-            relative_error: noise(layer.precision(is_promoted), features),
+            relative_error: relative_error(layer.precision(is_promoted), features),
         })
     }
 }
@@ -83,7 +83,7 @@ impl SamplePairMeasure for Pearson {
             // RSA takes only the pairs of different samples, so it needs no diagonal.
             diagonal: ArcArray1::zeros(0),
             // The mean square of the entries that rounding error alone could give.
-            floor: (sizes.relative_error * sizes.typical * gain).powi(2),
+            noise_floor: (sizes.relative_error * sizes.typical * gain).powi(2),
             fault: None,
             is_promoted,
         })

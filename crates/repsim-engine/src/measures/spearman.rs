@@ -58,7 +58,7 @@ impl SamplePairMeasure for ByRank {
             entries: Entries::Squared,
             // RSA takes only the pairs of different samples, so it needs no diagonal.
             diagonal: ArcArray1::zeros(0),
-            floor: 0.0,
+            noise_floor: 0.0,
             fault: is_constant.then_some(Undefined::ConstantRdm),
             is_promoted: layer.order(self.norm()).loses_ranks,
         })
@@ -66,7 +66,7 @@ impl SamplePairMeasure for ByRank {
 
     fn centring(&self) -> Centring {
         // The ranks are centred as they are made.
-        Centring::Done
+        Centring::AlreadyCentred
     }
 
     /// The products are means over m ranks, one for each pair of samples. The ranks are scaled to lie within (−1, 1),

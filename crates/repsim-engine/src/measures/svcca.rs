@@ -22,12 +22,14 @@ impl LayerPairMeasure for Svcca {
     type Prepared = Components;
 
     fn prepare(&self) -> Components {
-        Components { kept: KEPT_VARIANCE }
+        Components {
+            variance_share: KEPT_VARIANCE,
+        }
     }
 
     /// Warns if some layer has at least 3/4 as many features as samples. Centred layers of n samples span at most n − 1
     /// dimensions, and a subspace with most of those overlaps much of any other subspace.
-    fn fixed_by(&self, shape: &Shape) -> Option<String> {
+    fn shape_warning(&self, shape: &Shape) -> Option<String> {
         let samples = shape.samples;
         let features = shape.widest();
         if 4 * features < 3 * samples {

@@ -115,7 +115,7 @@ impl Plan {
 
     /// How many scores a measure keeps under `per_target`: one for each of the result's row layers with each column,
     /// such as a voxel, of the layers of `against`.
-    pub(crate) fn by_column_count(&self, measure: Measure) -> usize {
+    pub(crate) fn feature_score_count(&self, measure: Measure) -> usize {
         if !(self.request.per_target && measure.about().options.contains(&"per_target")) {
             return 0;
         }

@@ -63,7 +63,7 @@ impl Plan {
 
     /// Warns if the forecast exceeds the free space of the result folder, or of this machine's temporary folder.
     pub(crate) fn disk_warnings(&self, folder: &Path) -> Vec<Warning> {
-        let (rows, columns) = self.shape.result();
+        let (rows, columns) = self.shape.result_size();
         let forecast = self.forecast();
         let results = (size_of::<f64>() * rows * columns * self.result_matrix_count()
             + self.model_statistic_bytes()) as u64;

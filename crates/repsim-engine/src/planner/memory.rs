@@ -96,7 +96,7 @@ impl Plan {
     }
 
     pub(super) fn survey_bytes(&self) -> u64 {
-        Surveys::bytes(&self.shape, self.norms().len())
+        Surveys::bytes(&self.shape, self.row_norms().len())
     }
 
     /// The size of all units' results, once they are added up in a [`Partial`](crate::routes::Partial).
@@ -119,7 +119,7 @@ impl Plan {
         let slots = self.slots(measure).count();
         // A product for each slot, and a total for each layer.
         let observed_sums = (slots + self.shape.layers()) * size_of::<i128>();
-        let column_scores = self.by_column_count(measure) * BYTES_PER_COLUMN_SCORE;
+        let column_scores = self.feature_score_count(measure) * BYTES_PER_COLUMN_SCORE;
         let resampled_scores = slots * resample::count(self, measure) * size_of::<f64>();
         let chance_sums = if shuffle::count(self) > 0 {
             slots * CHANCE_SUMS * size_of::<i128>()
@@ -143,7 +143,7 @@ impl Plan {
     /// The bytes that the results hold for pairs of models and for tests over stimuli, plus the merge's working memory
     /// for computing those statistics.
     pub(super) fn model_statistic_bytes(&self) -> usize {
-        let (rows, columns) = self.shape.result();
+        let (rows, columns) = self.shape.result_size();
         let measures = &self.request.measures;
         let mut values_per_summary = 0;
         let mut listed_slots = 0;
@@ -176,7 +176,7 @@ impl Plan {
         /// A GPU's survey holds the sampled rows and the statistics of each column.
         const GPU_SURVEY_BYTES_PER_COLUMN: u64 = 400;
 
-        let (rows, columns) = self.shape.result();
+        let (rows, columns) = self.shape.result_size();
         let measures = self.request.measures.len();
         let mut matrices_per_measure = 1;
         let mut unit_lists = 0;
@@ -226,7 +226,7 @@ impl Plan {
     }
 
     /// The ways to normalise a layer's rows that the run needs. Each layer is surveyed once under each.
-    pub(crate) fn norms(&self) -> Vec<RowNorm> {
+    pub(crate) fn row_norms(&self) -> Vec<RowNorm> {
         let mut norms: Vec<_> = measures::groups(self).iter().map(|group| group.norm()).collect();
         // The health checks are of the rows as they are stored.
         norms.push(RowNorm::None);
@@ -240,7 +240,7 @@ impl Plan {
     pub(crate) fn ordered_norms(&self) -> Vec<RowNorm> {
         measures::groups(self)
             .iter()
-            .filter(|group| group.goes_by_order())
+            .filter(|group| group.sorts_distances())
             .map(|group| group.norm())
             .collect()
     }

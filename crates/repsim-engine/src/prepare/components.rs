@@ -23,7 +23,7 @@ const SCRATCH_PARTS: u64 = 4;
 /// The preparation that finds each layer's principal subspace.
 pub struct Components {
     /// The least share of a layer's variance that the kept components must hold.
-    pub kept: f64,
+    pub variance_share: f64,
 }
 
 /// A layer's principal subspace, as orthogonal vectors over the samples.
@@ -94,9 +94,9 @@ fn encode_wide(matrix: &Array2<f64>, precision: Precision) -> Vec<u8> {
 }
 
 impl Components {
-    /// The fewest leading eigenpairs that hold the [kept](Self::kept) share of the trace.
+    /// The fewest leading eigenpairs that hold the [kept](Self::variance_share) share of the trace.
     fn leading(&self, symmetric: Array2<f64>, precision: Precision) -> Result<LeadingEigenpairs> {
-        let kept_variance = self.kept * symmetric.diag().sum();
+        let kept_variance = self.variance_share * symmetric.diag().sum();
         let choose_count = |descending: &[f64]| count_to_reach(descending, kept_variance);
 
         // The fast solver's vectors may be off by 1e-6, which is too much for f64. It also declines some matrices.

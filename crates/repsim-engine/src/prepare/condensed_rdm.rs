@@ -99,7 +99,7 @@ impl LayerRequirements for CondensedRdms {
         self.norm
     }
 
-    fn goes_by_order(&self) -> bool {
+    fn sorts_distances(&self) -> bool {
         self.by_order
     }
 

@@ -111,7 +111,7 @@ fn uncentred_norm(survey: &Survey, scale: f64) -> f64 {
     let samples = survey.squared_norms.len() as f64;
     let means = survey.centred_recipe().shift;
     let squared_means: f64 = means.iter().map(|mean| (mean * scale).powi(2)).sum();
-    let centred_norm = survey.variation().sqrt() / survey.scale * scale;
+    let centred_norm = survey.centred_sum_of_squares().sqrt() / survey.scale * scale;
     (centred_norm.powi(2) + samples * squared_means).sqrt()
 }
 
@@ -122,7 +122,7 @@ impl Factors {
             return None;
         }
         let (recipe, norm) = if self.center {
-            (survey.centred_recipe(), survey.variation().sqrt())
+            (survey.centred_recipe(), survey.centred_sum_of_squares().sqrt())
         } else {
             let scale = scale_for(survey.unshifted_peak());
             let unshifted = Recipe::new(RowNorm::None, vec![0.0; survey.shift.len()], scale);

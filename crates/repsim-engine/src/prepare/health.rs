@@ -49,7 +49,7 @@ impl Health {
         let samples = survey.squared_norms.len() as f64;
         // For each column, Σ(z − mean)² = Σz² − n · mean².
         let column_variations = survey
-            .squares
+            .column_sums_of_squares
             .iter()
             .zip(&survey.mean)
             .map(|(squares, mean)| squares - samples * mean * mean);
@@ -116,7 +116,7 @@ impl Health {
 fn top_share(survey: &Survey, variations: impl Iterator<Item = f64>) -> Option<f64> {
     let largest = variations.fold(0.0, f64::max);
     let is_constant = survey.peak() == 0.0;
-    (!is_constant).then(|| (1e4 * largest / survey.variation()).round() / 1e4)
+    (!is_constant).then(|| (1e4 * largest / survey.centred_sum_of_squares()).round() / 1e4)
 }
 
 /// The top share among `count` columns or rows as a percentage, if it is over `threshold`.

@@ -87,8 +87,8 @@ pub struct LayerMatrix<'a> {
     /// The layer's position among those whose products a GPU takes in one batch.
     batch_position: BatchPosition,
     /// Whether a GPU may use its tensor cores, after which (i, j) and (j, i) can differ in their last bits. See
-    /// [`Job::may_split`].
-    may_split: bool,
+    /// [`Job::may_use_tensor_cores`].
+    may_use_tensor_cores: bool,
     /// What computes the tiles on the host, if the layer is [promoted](super::promotion) to f64. With `None`, the
     /// device computes them or they are read.
     host_products: Option<HostProducts>,
@@ -102,7 +102,7 @@ impl<'a> LayerMatrix<'a> {
             entries: Entries::Squared,
             repeated: Arc::default(),
             batch_position: BatchPosition::ALONE,
-            may_split: false,
+            may_use_tensor_cores: false,
             host_products: None,
         }
     }
@@ -173,7 +173,7 @@ impl<'a> LayerMatrix<'a> {
         Ok(Self {
             repeated,
             // A shuffle turns some pairs (i, j) into (j, i), so with permutations the two must have the same bits.
-            may_split: context.plan.request.permutations.is_none(),
+            may_use_tensor_cores: context.plan.request.permutations.is_none(),
             ..matrix
         })
     }
@@ -278,7 +278,7 @@ impl<'a> LayerMatrix<'a> {
         Some(Job {
             repeated: [&self.repeated; 2],
             batch_position: self.batch_position,
-            may_split: self.may_split,
+            may_use_tensor_cores: self.may_use_tensor_cores,
             ..Job::new(operand, operand, epilogue)
         })
     }

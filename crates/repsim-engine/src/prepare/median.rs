@@ -128,7 +128,7 @@ fn of_row(backend: &dyn Backend, stack: &Stack, row: usize, len: usize) -> Resul
 
 /// The median of each row of a sweep's stack, which holds one layer's squared distances. The result is empty unless the
 /// stack holds all tiles.
-pub fn of_whole(sweep: &mut Sweep) -> Result<Vec<f64>> {
+pub fn of_held_tiles(sweep: &mut Sweep) -> Result<Vec<f64>> {
     let context = sweep.context;
     let rows = sweep.rows.len();
     let Some(stack) = sweep.full_stack() else {
@@ -163,7 +163,7 @@ fn of_batch<'a>(context: &'a Context<'a>, kind: &str, batch: &[LayerMatrix<'a>])
     let mut sweep = Sweep::new(context, batch.to_vec());
     if layers_held_at_once(context) > 0 {
         sweep.hold_all_tiles()?;
-        return of_whole(&mut sweep);
+        return of_held_tiles(&mut sweep);
     }
     let median = of(backend, context.plan.shape.sample_pairs(), |digits| {
         let bookmark_name = format!("{kind}-{}-{}", batch[0].layer, digits.shift);

@@ -186,7 +186,7 @@ impl LayerRequirements for NeighbourDistances {
         self.search.norm()
     }
 
-    fn goes_by_order(&self) -> bool {
+    fn sorts_distances(&self) -> bool {
         true
     }
 
@@ -198,8 +198,8 @@ impl LayerRequirements for NeighbourDistances {
         self.search.check(plan)
     }
 
-    fn fixed_by(&self, shape: &Shape) -> Option<String> {
-        self.search.fixed_by(shape)
+    fn shape_warning(&self, shape: &Shape) -> Option<String> {
+        self.search.shape_warning(shape)
     }
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {

@@ -210,7 +210,7 @@ impl Neighbours {
         let tiled_rows = 0;
         if keep == Keep::AllTiles
             && sweep::has_several_tiles(plan)
-            && sweep::fits_whole(plan, context.budget, whole_rows, tiled_rows)
+            && sweep::can_hold_all_tiles(plan, context.budget, whole_rows, tiled_rows)
         {
             sweep.hold_all_tiles()?;
         }
@@ -282,7 +282,7 @@ impl LayerRequirements for Neighbours {
         RowNorm::Unit
     }
 
-    fn goes_by_order(&self) -> bool {
+    fn sorts_distances(&self) -> bool {
         true
     }
 
@@ -307,7 +307,7 @@ impl LayerRequirements for Neighbours {
         Ok(())
     }
 
-    fn fixed_by(&self, shape: &Shape) -> Option<String> {
+    fn shape_warning(&self, shape: &Shape) -> Option<String> {
         let k = self.k;
         let samples = shape.samples;
         (2 * k >= samples)

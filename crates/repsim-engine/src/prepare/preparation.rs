@@ -65,7 +65,7 @@ pub trait LayerRequirements {
 
     /// Whether the preparation sorts the layers' distances, and so needs them
     /// [with exact ties](super::layer_matrix::LayerMatrix::ordered).
-    fn goes_by_order(&self) -> bool {
+    fn sorts_distances(&self) -> bool {
         false
     }
 
@@ -82,7 +82,7 @@ pub trait LayerRequirements {
 
     /// A warning's text, if the numbers of samples and features alone nearly fix the scores, whatever the data. An
     /// example is k neighbours among at most 2k samples.
-    fn fixed_by(&self, _shape: &Shape) -> Option<String> {
+    fn shape_warning(&self, _shape: &Shape) -> Option<String> {
         None
     }
 

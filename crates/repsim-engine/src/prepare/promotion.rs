@@ -7,13 +7,13 @@ use repsim_core::{Precision, Survey};
 /// and is recomputed from differences.
 pub const CLOSE_SHARE: f64 = 0.01;
 
-/// Distances must vary by this many times their [`noise`], or a correlation of them may be off by more than its
+/// Distances must vary by this many times their [`relative_error`], or a correlation of them may be off by more than its
 /// tolerance.
 const LEAST_SIGNAL_TO_NOISE: f64 = 300.0;
 
 /// The share of a typical entry of a Gram matrix or RDM that may be rounding error. A layer whose
 /// entries vary by less has nothing to correlate. `features` is 0 for a precomputed RDM.
-pub fn noise(precision: Precision, features: usize) -> f64 {
+pub fn relative_error(precision: Precision, features: usize) -> f64 {
     match precision {
         Precision::F64 => 1e-13,
         Precision::F16 if features > 0 => 2e-6 + 1e-3 / (features as f64).sqrt(),
@@ -26,13 +26,13 @@ pub fn are_nearly_equal(squares: &[f64], precision: Precision, features: usize) 
     let count = squares.len() as f64;
     let mean = squares.iter().sum::<f64>() / count;
     let variance = squares.iter().map(|square| (square - mean).powi(2)).sum::<f64>() / count;
-    variance.sqrt() < LEAST_SIGNAL_TO_NOISE * noise(precision, features) * mean
+    variance.sqrt() < LEAST_SIGNAL_TO_NOISE * relative_error(precision, features) * mean
 }
 
 /// Each row's squared distance from the mean row, after the survey's scale: ‖z − mean‖² = z·z − 2 z·mean + mean·mean.
 pub fn squares_from_mean(survey: &Survey) -> impl Iterator<Item = f64> {
     let squared_mean: f64 = survey.mean.iter().map(|mean| mean * mean).sum();
-    let norms_and_dots = survey.squared_norms.iter().zip(&survey.dots);
+    let norms_and_dots = survey.squared_norms.iter().zip(&survey.dots_with_mean);
     norms_and_dots.map(move |(squared_norm, dot)| squared_norm - 2.0 * dot + squared_mean)
 }
 

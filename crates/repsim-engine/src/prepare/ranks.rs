@@ -9,7 +9,7 @@ use repsim_io::store::{Spill, SpillWriter, TemporarySpill};
 
 pub use super::disk_rank::BUFFER_BYTES;
 use super::layer_matrix::LayerMatrix;
-use super::promotion::noise;
+use super::promotion::relative_error;
 use super::sweep::{self, Sweep};
 use super::{Context, disk_rank};
 use crate::plan::{Plan, ROW_PADDING};
@@ -19,7 +19,7 @@ pub const FLOPS_PER_ENTRY: f64 = 300.0;
 
 /// The [relative range](relative_range) that rounding alone could give.
 pub fn least_range(precision: Precision, features: usize) -> f64 {
-    8.0 * noise(precision, features)
+    8.0 * relative_error(precision, features)
 }
 
 /// (highest − lowest) / highest for some squared distances. If `is_keyed`, `spread` is that of their keys.

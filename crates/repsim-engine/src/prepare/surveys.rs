@@ -54,7 +54,7 @@ pub struct Surveys {
     /// For layers that are precomputed RDMs.
     rdms: BTreeMap<usize, Result<Extent, Undefined>>,
     /// The [hash](repsim_io::ContentHash) of each layer's values.
-    pub contents: BTreeMap<usize, u64>,
+    pub layer_hashes: BTreeMap<usize, u64>,
 }
 
 impl Surveys {
@@ -174,7 +174,7 @@ impl Surveys {
         (values * size_of::<f64>()) as u64
     }
 
-    /// A copy of the surveys of some layers, which are numbered anew from `first`. Its `contents` are empty.
+    /// A copy of the surveys of some layers, which are numbered anew from `first`. Its `layer_hashes` are empty.
     pub fn renumbered(&self, layers: Range<usize>, first: usize) -> Self {
         let keys = Key::plain(layers.start)..Key::plain(layers.end);
         let new_layer = |layer: usize| first + layer - layers.start;
@@ -205,7 +205,7 @@ impl Surveys {
         self.orders.extend(other.orders);
         self.equidistant.extend(other.equidistant);
         self.rdms.extend(other.rdms);
-        self.contents.extend(other.contents);
+        self.layer_hashes.extend(other.layer_hashes);
     }
 
     /// What is known of one layer.

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use repsim_core::backend::{Placement, Purpose, Stack, Stacked};
+use repsim_core::backend::{Placement, Purpose, Stack, StackedTile};
 use repsim_core::{Backend, Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -85,7 +85,7 @@ pub fn value_limits(plan: &Plan, budget: MemoryBudget) -> ValueLimits {
 }
 
 /// Whether the budget allows `whole_rows` stack rows that hold all tiles, beside `tiled_rows` that hold one tile each.
-pub fn fits_whole(plan: &Plan, budget: MemoryBudget, whole_rows: usize, tiled_rows: usize) -> bool {
+pub fn can_hold_all_tiles(plan: &Plan, budget: MemoryBudget, whole_rows: usize, tiled_rows: usize) -> bool {
     let whole_values = whole_rows * (plan.shape.sample_pairs() + 2 * ROW_PADDING);
     let tiled_values = tiled_rows * (plan.tile_len() + ROW_PADDING);
     let is_on_gpu = budget.gpu_stacks.is_some();
@@ -243,7 +243,7 @@ impl<'a> Sweep<'a> {
 
     /// Makes every sweep hold all tiles. `before_kernels` is called once the stacks are full, and before any kernel is
     /// applied, so it sees the kernels' squared distances.
-    pub fn load_all_tiles(
+    pub fn hold_all_tiles_together(
         sweeps: &mut [Self],
         before_kernels: impl FnOnce(&mut [Self]) -> Result<()>,
     ) -> Result<()> {
@@ -273,7 +273,7 @@ impl<'a> Sweep<'a> {
 
     /// Makes this one sweep hold all tiles.
     pub fn hold_all_tiles(&mut self) -> Result<()> {
-        Self::load_all_tiles(std::slice::from_mut(self), |_| Ok(()))
+        Self::hold_all_tiles_together(std::slice::from_mut(self), |_| Ok(()))
     }
 
     /// The stack, if it holds all tiles.
@@ -296,7 +296,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// Makes the sweep hold a tile, and says where the tile lies in the stack.
-    pub fn load<'s>(&'s mut self, placed: &'s PlacedTile) -> Result<Stacked<'s>> {
+    pub fn load<'s>(&'s mut self, placed: &'s PlacedTile) -> Result<StackedTile<'s>> {
         self.context.control.check()?;
         Self::load_all(std::slice::from_mut(self), placed)?;
         let start = if self.loaded == LoadedTiles::All {
@@ -304,7 +304,7 @@ impl<'a> Sweep<'a> {
         } else {
             0
         };
-        Ok(Stacked {
+        Ok(StackedTile {
             stack: self.stack.as_ref().ok_or_else(no_stack)?,
             start,
             tile: &placed.tile,
@@ -316,7 +316,7 @@ impl<'a> Sweep<'a> {
         &mut self,
         name: &str,
         state: S,
-        mut step: impl FnMut(&mut S, &Stacked) -> Result<()>,
+        mut step: impl FnMut(&mut S, &StackedTile) -> Result<()>,
     ) -> Result<S> {
         let context = self.context;
         context.resumable(name, state, context.plan.tiles(), |state, placed| {

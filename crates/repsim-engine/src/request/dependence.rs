@@ -46,7 +46,7 @@ impl<'a> Dependence<'a> {
     pub(crate) fn group_labels(&self) -> Option<&'a [usize]> {
         let fold_labels = self
             .folds
-            .by_groups()
+            .group_labels()
             .filter(|_| self.design.order != RowOrder::Independent);
         let labels = self.design.groups.as_deref().or(fold_labels)?;
         // A single label groups nothing, as when a time series has only one run.
@@ -61,7 +61,7 @@ impl<'a> Dependence<'a> {
     }
 
     /// Whether each sample is in the fixed test set, if there is one.
-    pub fn test(&self) -> Option<&'a [bool]> {
+    pub fn test_mask(&self) -> Option<&'a [bool]> {
         self.design.test.as_deref()
     }
 
@@ -86,7 +86,7 @@ impl<'a> Dependence<'a> {
         {
             check_contiguous(labels)?;
         }
-        if let Some(test) = self.test() {
+        if let Some(test) = self.test_mask() {
             self.check_test(test, request)?;
         }
         Ok(())
@@ -94,7 +94,7 @@ impl<'a> Dependence<'a> {
 
     fn check_lengths(&self) -> Result<()> {
         let groups = self.design.groups.as_ref().map(Vec::len);
-        for (name, length) in [("groups", groups), ("test", self.test().map(<[bool]>::len))] {
+        for (name, length) in [("groups", groups), ("test", self.test_mask().map(<[bool]>::len))] {
             if let Some(length) = length.filter(|&length| length != self.samples) {
                 return Err(Error::input(format!(
                     "⟦{name}⟧ has {} for {} samples; give one for each sample",
@@ -120,7 +120,7 @@ impl<'a> Dependence<'a> {
                  each other in time",
             ));
         }
-        let Some(fold_labels) = self.folds.by_groups() else {
+        let Some(fold_labels) = self.folds.group_labels() else {
             return Ok(());
         };
         match first_separated_pair(groups, fold_labels) {
@@ -142,7 +142,7 @@ impl<'a> Dependence<'a> {
         // A number of folds other than the default means that the user gave one, and a fixed test set would ignore it.
         // Labelled folds are allowed, since their labels still declare the groups.
         let is_fold_count_given =
-            self.folds.by_groups().is_none() && request.folds != Request::default().folds;
+            self.folds.group_labels().is_none() && request.folds != Request::default().folds;
         if is_fold_count_given {
             return Err(Error::input(
                 "⟦test⟧ takes the place of the folds; leave out ⟦folds⟧",

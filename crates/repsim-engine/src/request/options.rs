@@ -90,7 +90,7 @@ impl Request {
 
     /// The resamples and the shuffles each have a seed, which is drawn at random unless the user sets it. This replaces
     /// only the drawn seeds: by `chosen`, or without one by [`Self::seed`], so that the two share one seed.
-    pub fn seeded(mut self, chosen: Option<u64>) -> Self {
+    pub fn with_shared_seed(mut self, chosen: Option<u64>) -> Self {
         let Some(seed) = chosen.or(self.seed()) else {
             return self;
         };
@@ -116,7 +116,7 @@ impl Request {
 
     /// The measure that is computed when `measure` is asked for. That is `measure` itself, except that debiased CKA is
     /// undefined below 4 samples, and falls back to the biased CKA.
-    pub(crate) fn computed(measure: Measure, samples: usize) -> Measure {
+    pub(crate) fn computed_measure(measure: Measure, samples: usize) -> Measure {
         if measure == Measure::CkaDebiased && samples < 4 {
             Measure::Cka
         } else {
@@ -127,7 +127,7 @@ impl Request {
     /// What the user should know about these options on `samples` samples.
     pub fn warnings(&self, samples: usize) -> impl Iterator<Item = Warning> {
         self.measures.iter().filter_map(move |&asked| {
-            let computed = Self::computed(asked, samples);
+            let computed = Self::computed_measure(asked, samples);
             if computed == asked {
                 return None;
             }

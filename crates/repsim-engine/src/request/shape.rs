@@ -31,9 +31,9 @@ pub struct Shape {
     /// Each model's layers: the rows' models, then those that they are scored against. It follows from the layers' names.
     #[serde(skip)]
     pub models: Vec<Range<usize>>,
-    /// All layers, with each model's sorted by depth. So `by_depth[models[m]]` are model m's layers, shallowest first.
+    /// All layers, with each model's sorted by depth. So the range `models[m]` of this list has model m's layers, shallowest first.
     #[serde(skip)]
-    pub by_depth: Vec<usize>,
+    pub layers_in_depth_order: Vec<usize>,
 }
 
 impl Shape {
@@ -63,7 +63,7 @@ impl Shape {
             against: zoo.against,
             has_gaps: zoo.has_gaps,
             models: Vec::new(),
-            by_depth: Vec::new(),
+            layers_in_depth_order: Vec::new(),
         };
         shape.find_models(
             &zoo.names(),
@@ -72,7 +72,7 @@ impl Shape {
         Ok(shape)
     }
 
-    /// Fills in `models` and `by_depth`.
+    /// Fills in `models` and `layers_in_depth_order`.
     pub(crate) fn find_models(&mut self, layers: &[LayerName], depths: &[usize]) {
         // The two sides are cut into models separately, so that no model spans both.
         let (row_layers, against_layers) = layers.split_at(self.result_rows());
@@ -84,9 +84,9 @@ impl Shape {
                 start += model.len();
             }
         }
-        self.by_depth = Vec::from_iter(0..layers.len());
+        self.layers_in_depth_order = Vec::from_iter(0..layers.len());
         for model in &self.models {
-            self.by_depth[model.clone()].sort_by_key(|&layer| depths[layer]);
+            self.layers_in_depth_order[model.clone()].sort_by_key(|&layer| depths[layer]);
         }
     }
 
@@ -123,7 +123,7 @@ impl Shape {
             design: self.design.clone(),
             against: 0,
             models: vec![only_model],
-            by_depth: self.by_depth[layers.clone()]
+            layers_in_depth_order: self.layers_in_depth_order[layers.clone()]
                 .iter()
                 .map(|layer| layer - layers.start)
                 .collect(),
@@ -137,7 +137,7 @@ impl Shape {
     }
 
     /// The numbers of rows and of columns in a result.
-    pub fn result(&self) -> (usize, usize) {
+    pub fn result_size(&self) -> (usize, usize) {
         (self.result_rows(), self.result_columns())
     }
 

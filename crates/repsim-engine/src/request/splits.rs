@@ -27,7 +27,7 @@ pub struct Split {
 impl Dependence<'_> {
     /// The number of folds. A fixed test set is one fold. No group is split, so there are no more folds than groups.
     pub fn fold_count(&self) -> usize {
-        if self.test().is_some() {
+        if self.test_mask().is_some() {
             return 1;
         }
         match self.group_labels() {
@@ -38,7 +38,7 @@ impl Dependence<'_> {
 
     /// About how many rows a fold trains on.
     pub(crate) fn training_rows(&self) -> usize {
-        match self.test() {
+        match self.test_mask() {
             Some(test) => test.iter().filter(|&&is_tested| !is_tested).count(),
             None => self.samples - self.samples / self.fold_count(),
         }
@@ -47,10 +47,10 @@ impl Dependence<'_> {
     /// The held-out rows of each fold, in ascending order. It fails if a fold would be too small.
     pub(crate) fn held_out(&self) -> Result<Vec<Vec<usize>>> {
         let rows = Vec::from_iter(0..self.samples);
-        if let Some(test) = self.test() {
+        if let Some(test) = self.test_mask() {
             return Ok(vec![rows.into_iter().filter(|&row| test[row]).collect()]);
         }
-        if self.folds.by_groups().is_some() {
+        if self.folds.group_labels().is_some() {
             return self.folds.of(self.samples);
         }
         match self.groups() {
@@ -72,7 +72,7 @@ impl Dependence<'_> {
         // Many labels are refused only if they serve as both the groups and the folds. With `groups`, or with
         // independent rows, they are only the folds. With a fixed test set, they are only the groups.
         let labels_are_groups_and_folds =
-            self.design.groups.is_none() && self.group_labels().is_some() && self.test().is_none();
+            self.design.groups.is_none() && self.group_labels().is_some() && self.test_mask().is_none();
         if labels_are_groups_and_folds {
             self.folds.check_are_few()
         } else {
@@ -86,7 +86,7 @@ impl Dependence<'_> {
         // The units that the choice of a penalty leaves out: groups, the blocks of a time series, or single rows.
         let groups = match self.groups() {
             Some(groups) => groups,
-            None if self.is_time_series() && self.test().is_none() => folds.clone(),
+            None if self.is_time_series() && self.test_mask().is_none() => folds.clone(),
             // With a fixed test set the series is one group, whose training rows `split` cuts into blocks.
             None if self.is_time_series() => vec![Vec::from_iter(0..self.samples)],
             None => (0..self.samples).map(|row| vec![row]).collect(),

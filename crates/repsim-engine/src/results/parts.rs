@@ -64,7 +64,7 @@ pub(super) fn of_other_shapes(frozen: &FrozenPlan, measure: Measure) -> Vec<&'st
             parts.push(SUBJECTS_CI);
         }
     }
-    let keeps_feature_scores = plan.by_column_count(measure) > 0;
+    let keeps_feature_scores = plan.feature_score_count(measure) > 0;
     if keeps_feature_scores {
         parts.push(FEATURE_SCORES);
     }

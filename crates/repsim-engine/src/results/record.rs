@@ -114,7 +114,7 @@ impl Record {
     pub fn by_depth(&self) -> [Vec<usize>; 2] {
         let shape = &self.frozen.plan.shape;
         let first_column_layer = shape.column_layer(0);
-        let layers_in_depth_order = &shape.by_depth;
+        let layers_in_depth_order = &shape.layers_in_depth_order;
         let rows = layers_in_depth_order[..shape.result_rows()].to_vec();
         let columns = layers_in_depth_order[first_column_layer..]
             .iter()

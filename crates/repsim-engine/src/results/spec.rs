@@ -47,7 +47,7 @@ impl Spec {
     fn plan(&self, zoo: &Dataset, device: DeviceKind, hardware: &Hardware) -> Result<Plan> {
         self.check_against_inputs(zoo)?;
         let mut plan = Plan::new(self.request.clone(), Shape::of(zoo)?, device, hardware, self.tile)?;
-        plan.unpacked = zoo.entries.iter().map(|entry| entry.unpacked).sum();
+        plan.unpacked = zoo.entries.iter().map(|entry| entry.scratch_bytes).sum();
         Ok(plan)
     }
 
@@ -59,7 +59,7 @@ impl Spec {
             return Err(Error::input(format!("{cause}; give ⟦interval auto⟧")));
         }
         let has_inputs_in_other_orders = !zoo.other_orders.is_empty();
-        if has_inputs_in_other_orders && self.request.folds.by_groups().is_some() {
+        if has_inputs_in_other_orders && self.request.folds.group_labels().is_some() {
             return Err(Error::input(
                 "the inputs list the stimuli in different orders, and the labels of ⟦folds⟧ may follow either; give ⟦groups⟧ the \
                  name of a column or an array beside one input, or a table of ids and labels",

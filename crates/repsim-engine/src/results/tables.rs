@@ -197,7 +197,7 @@ impl Results {
 
     /// The rows of the scores, cut so that each block is small.
     pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (height, width) = self.record.frozen.plan.shape.result();
+        let (height, width) = self.record.frozen.plan.shape.result_size();
         row_blocks(height, width)
     }
 
@@ -258,7 +258,7 @@ impl Results {
         part: Option<&str>,
         columns: Range<usize>,
     ) -> Result<Array3<f64>> {
-        let (row_count, column_count) = self.record.frozen.plan.shape.result();
+        let (row_count, column_count) = self.record.frozen.plan.shape.result_size();
         let layout = Layout::of(&self.record.frozen, measure, part);
         let numbers_per_pair = layout.width() / column_count;
         let read_rows = |rows: Range<usize>| {

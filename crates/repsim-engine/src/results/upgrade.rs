@@ -203,7 +203,7 @@ pub fn refusal_for_method(first_format: u64, request: &Request) -> Option<String
     if first_format != 1 {
         return None;
     }
-    let choice = if request.folds.by_groups().is_some() {
+    let choice = if request.folds.group_labels().is_some() {
         "penalties and shuffles for the groups of ⟦folds⟧"
     } else if request.measures.contains(&Measure::Ridge) {
         "the penalties of ridge"

@@ -68,7 +68,7 @@ impl Record {
             warnings.push(Warning::new(WarningKind::Shape, text));
         }
         for group in measures::groups(plan) {
-            if let Some(text) = group.fixed_by(&plan.shape) {
+            if let Some(text) = group.shape_warning(&plan.shape) {
                 warnings.push(Warning::new(WarningKind::Shape, text));
             }
         }

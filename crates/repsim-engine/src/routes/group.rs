@@ -26,7 +26,7 @@ pub trait Group: GroupPreparation + GroupCost + Send + Sync {
     fn check(&self, plan: &Plan) -> Result<()>;
 
     /// A warning, if the numbers of samples and features alone fix or bound the scores, whatever the data are.
-    fn fixed_by(&self, _shape: &Shape) -> Option<String> {
+    fn shape_warning(&self, _shape: &Shape) -> Option<String> {
         None
     }
 
@@ -49,7 +49,7 @@ pub trait GroupPreparation {
     fn norm(&self) -> RowNorm;
 
     /// Whether the scores depend on the order of the distances, as ranks and neighbours do.
-    fn goes_by_order(&self) -> bool;
+    fn sorts_distances(&self) -> bool;
 
     /// Whether a layer's products are taken [in f64](crate::prepare::promotion), since the precision has too few digits
     /// for it.

@@ -45,7 +45,7 @@ pub enum Values {
     /// For each slot, its score, or ‖XᵀY‖² where linear CKA goes through feature space.
     Slots,
     /// A piece for each slot, with a score for each column of its second layer, such as each voxel.
-    ByColumn,
+    ByFeature,
     /// The indices of the layers that the group's [warning](super::Group::doubt) applies to.
     Doubted,
     /// Resamples × slots, for the measure at this index in the group.

@@ -56,7 +56,7 @@ impl<'a> Surveyor<'a> {
         Self {
             layers,
             content_hashes,
-            norms: plan.norms(),
+            norms: plan.row_norms(),
             ordered_norms: plan.ordered_norms(),
             is_resumable: matches!(store, Store::Resumable { .. }),
         }
@@ -78,7 +78,7 @@ impl<'a> Surveyor<'a> {
                 hash = ContentHash::of(&self.layers[layer])?;
             }
             if let Some(hash) = hash {
-                surveys.contents.insert(layer, hash);
+                surveys.layer_hashes.insert(layer, hash);
             }
         }
         Ok(surveys)

@@ -60,7 +60,7 @@ impl UnitCosts {
 type Record<'a, P> = dyn FnMut(usize, P) -> Result<()> + 'a;
 
 impl<'a> Runner<'a> {
-    /// For a process that does all the work, by [`Self::whole`].
+    /// For a process that does all the work, by [`Self::both_stages`].
     pub fn alone(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware) -> Result<Self> {
         let budget = site.plan.budget(hardware.memory())?;
         Self::new(
@@ -96,7 +96,7 @@ impl<'a> Runner<'a> {
         let budget = MemoryBudget {
             host_stacks: budget.host_stacks / worker_count,
             scratch: budget.scratch / worker_count,
-            gpu_stacks: workers.capacity(),
+            gpu_stacks: workers.gpu_stack_bytes(),
             ..budget
         };
         let (layers, content_hashes) = layers
@@ -114,7 +114,7 @@ impl<'a> Runner<'a> {
 
     /// Does both stages. A checkpoint is written only once some time has passed, or before another file is kept, so a
     /// short run may write none.
-    pub fn whole(&self) -> Result<(Surveys, Partials)> {
+    pub fn both_stages(&self) -> Result<(Surveys, Partials)> {
         let Site {
             plan, store, control, ..
         } = self.site;

@@ -246,7 +246,11 @@ impl Command<'_> {
     /// `existing` wherever the user has chosen none.
     fn requested_plan(&self, existing: &Plan) -> Result<FrozenPlan> {
         let plan = Plan {
-            request: self.spec.request.clone().seeded(existing.request.seed()),
+            request: self
+                .spec
+                .request
+                .clone()
+                .with_shared_seed(existing.request.seed()),
             shape: Shape::of(self.zoo)?,
             device: self.hardware.named_kind().unwrap_or(existing.device),
             tile: self.spec.tile.map_or(existing.tile, |edge| edge.max(1)),
@@ -281,7 +285,7 @@ impl Command<'_> {
         // Unless the user chose a seed, an extension draws the resamples and shuffles of the old run.
         let old_seed = old_frozen.and_then(|frozen| frozen.plan.request.seed());
         let spec = Spec {
-            request: self.spec.request.clone().seeded(old_seed),
+            request: self.spec.request.clone().with_shared_seed(old_seed),
             ..self.spec.clone()
         };
         let (plan, device_choice) = spec.choose_device_and_plan(zoo, self.hardware)?;

@@ -37,7 +37,7 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
         check_inputs: &|_| Ok(()),
     };
     let runner = Runner::alone(site, &zoo.layers(), hardware)?;
-    let (surveys, partials) = runner.whole()?;
+    let (surveys, partials) = runner.both_stages()?;
 
     let provenance = Provenance {
         device: device_description,

@@ -125,7 +125,7 @@ impl<'a> Outputs<'a> {
         self.add_tests(sums, &scores)?;
         self.tables
             .insert(TableKey::scores(measure), Table::BySlot(scores.into()));
-        let keeps_feature_scores = sums.frozen.plan.by_column_count(measure) > 0;
+        let keeps_feature_scores = sums.frozen.plan.feature_score_count(measure) > 0;
         if keeps_feature_scores {
             self.add_matrix(measure, FEATURE_SCORES, feature_scores(sums)?);
         }
@@ -221,7 +221,7 @@ fn feature_scores(sums: &MeasureSums) -> Result<Array2<f64>> {
         for span in &layout.column_spans {
             let span_end = values.len() + span.width;
             let slot = slots.slot(row_layer, span.layer);
-            let scores_of_pair = sums.total.piece_at(Values::ByColumn, slot);
+            let scores_of_pair = sums.total.piece_at(Values::ByFeature, slot);
             values.extend(scores_of_pair.unwrap_or_default());
             values.resize(span_end, f64::NAN);
         }
@@ -250,7 +250,7 @@ fn promoted_layers(plan: &Plan, surveys: &Surveys) -> BTreeSet<usize> {
 
 /// The hash of each layer's values in hexadecimal, if the layer's survey has a hash.
 fn layer_hashes(plan: &Plan, surveys: &Surveys) -> Vec<Option<String>> {
-    let hashes = (0..plan.shape.layers()).map(|layer| surveys.contents.get(&layer));
+    let hashes = (0..plan.shape.layers()).map(|layer| surveys.layer_hashes.get(&layer));
     hashes.map(|hash| Some(format!("{:016x}", hash?))).collect()
 }
 

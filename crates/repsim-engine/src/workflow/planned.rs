@@ -91,7 +91,7 @@ impl PlannedFolder {
         };
         let runner = Runner::alone(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
         let gpus = self.record_gpus(&runner, control)?;
-        let (surveys, partials) = runner.whole()?;
+        let (surveys, partials) = runner.both_stages()?;
 
         let provenance = Provenance {
             device: device_description,
@@ -274,7 +274,7 @@ impl PlannedFolder {
         // The prepare stage verifies the checksums within the input files, so the score stage need not.
         inputs.read.is_verified = stage == Stage::Score;
         Dataset::reopen(&inputs, &self.frozen.manifest).map_err(|error| {
-            let is_over_memory_budget = repsim_io::is_refusal(&error);
+            let is_over_memory_budget = repsim_io::is_over_memory_budget(&error);
             if is_over_memory_budget {
                 return error;
             }
@@ -342,7 +342,7 @@ impl PlannedFolder {
 
         // The work of an earlier release is done again, so the hashes in its surveys do not count.
         let mut hashes = if upgrade::computes_alike(self.frozen.first_format) {
-            self.audit(control).surveys()?.contents
+            self.audit(control).surveys()?.layer_hashes
         } else {
             LayerHashes::new()
         };

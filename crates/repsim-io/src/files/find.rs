@@ -54,7 +54,7 @@ pub fn find(paths: &[PathBuf], reading: &mut ReadContext) -> Result<Files> {
         if let Some(Labels::File(label_file)) = labels
             && let Ok(label_file) = with_canonical_folder(label_file)
         {
-            files.retain(|path, input| input.is_named || *path != label_file);
+            files.retain(|path, input| input.is_named_by_user || *path != label_file);
         }
     }
     Ok(files)
@@ -137,7 +137,7 @@ fn add_match(
         has_fields_in_name: matched.has_fields_in_name,
         ..base_input
     });
-    input.is_named |= is_typed_out;
+    input.is_named_by_user |= is_typed_out;
     match argument.tensor {
         Some(tensor) if !is_whole_already => input.tensors.push(tensor.trim_start_matches('/').into()),
         // This argument or an earlier one asks for the whole file.

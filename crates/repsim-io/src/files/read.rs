@@ -16,7 +16,7 @@ pub fn read(files: &Files, side: Side, reading: &mut ReadContext) -> Result<Vec<
     let mut opened = Vec::new();
     for (path, input) in files {
         // A file such as `ids.txt` describes the other files in its folder, unless the user typed its path as an input.
-        if !input.is_named && serves_folder(path, reading.options) {
+        if !input.is_named_by_user && serves_folder(path, reading.options) {
             reading.notices.skip(
                 display_path(path),
                 "read as its folder's labels or mask, and not as a layer",
@@ -48,14 +48,14 @@ pub fn read(files: &Files, side: Side, reading: &mut ReadContext) -> Result<Vec<
 pub fn open_labels(spec: &Path) -> Result<LabelFile> {
     let (path, tensor) = formats::split_spec(spec);
     let inner_path = formats::without_outer_suffix(path);
-    let ending = inner_path
+    let extension = inner_path
         .extension()
         .unwrap_or_default()
         .to_string_lossy()
         .to_lowercase();
 
     // A file with an unknown extension is taken for text too.
-    let is_text = ["txt", "csv", "tsv"].contains(&ending.as_str()) || !formats::may_hold_activations(path);
+    let is_text = ["txt", "csv", "tsv"].contains(&extension.as_str()) || !formats::may_hold_activations(path);
     let node = if is_text {
         formats::open_lines(path)?
     } else {
@@ -69,7 +69,7 @@ pub fn open_labels(spec: &Path) -> Result<LabelFile> {
     Ok(LabelFile {
         path: with_canonical_folder(path)?,
         part: tensor.map(Into::into),
-        ending,
+        extension,
         is_text,
         node,
     })

@@ -12,7 +12,7 @@ const TOO_LONG: &str = "it holds more text than ids may have";
 
 /// The node that a reader gives in place of a list that is too long.
 pub fn too_long_node() -> Node<'static> {
-    Node::other(TOO_LONG)
+    Node::not_data(TOO_LONG)
 }
 
 /// The error for a list that is too long, and may hold the ids.

@@ -109,7 +109,7 @@ fn read(
 
     // The libraries for HDF5, NetCDF and Parquet may panic on a damaged file.
     match Format::detect(path, &signature)? {
-        Format::EmptyText => Ok(Node::other("the file is empty")),
+        Format::EmptyText => Ok(Node::not_data("the file is empty")),
         Format::Npy => npy::open(BufReader::new(file), Storage::file(path), 0..size, budget),
         Format::Safetensors => safetensors::open(path),
         Format::SafetensorsIndex => safetensors::open_index(path),

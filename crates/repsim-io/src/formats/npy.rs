@@ -53,7 +53,7 @@ pub(crate) fn open(
     let raw_header = read_header(&mut reader)?;
     // Records are ruled out before parsing, since the parser takes exponential time in the depth of their brackets.
     if raw_header.dict.matches(['(', '[', '{']).count() > MAX_PLAIN_BRACKETS {
-        return Ok(Node::other("it holds records, not plain numbers"));
+        return Ok(Node::not_data("it holds records, not plain numbers"));
     }
     let header = parse_header(&raw_header.dict).ok_or("its header is damaged")?;
 

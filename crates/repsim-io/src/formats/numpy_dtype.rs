@@ -77,10 +77,10 @@ impl NumpyDtype {
                 if may_be_activations {
                     Node::unreadable(cause)
                 } else {
-                    Node::other(cause)
+                    Node::not_data(cause)
                 }
             }
-            _ => Node::other("it holds text"),
+            _ => Node::not_data("it holds text"),
         }
     }
 }

@@ -34,7 +34,7 @@ fn dimension_of<'n>(numbers: &'n Numbers, array: &ArrayWithAxes, axis_index: usi
 
 /// Whether an array's titles run along this axis: the one axis that stacks RDMs, or a table's columns.
 fn has_titles(axes: &[Axis], axis_index: usize) -> bool {
-    if Axis::hold_rdms(axes) {
+    if Axis::are_of_rdms(axes) {
         let stacking_axes = axes.iter().filter(|axis| axis.splits_into_parts()).count();
         stacking_axes == 1 && axes[axis_index].splits_into_parts()
     } else {
@@ -69,8 +69,8 @@ fn ids_along_samples(numbers: &Numbers, array: &ArrayWithAxes, options: &ReadOpt
         // Without a dimension, the labels can only be the titles.
         return Some(Ids::unasked(labels, "its header".into()));
     };
-    let is_asked = options.ids.as_ref() == Some(name);
-    Some(Ids::new(labels, format!("coordinate '{name}'"), is_asked))
+    let is_named_by_user = options.ids.as_ref() == Some(name);
+    Some(Ids::new(labels, format!("coordinate '{name}'"), is_named_by_user))
 }
 
 /// The best ids among the auxiliary coordinates that are named like ids, such as `stimulus_id`. An auxiliary coordinate
@@ -106,7 +106,7 @@ fn ids_of_piece(numbers: &Numbers, array: &ArrayWithAxes, options: &ReadOptions)
     }
 
     let sample_axis = array.index_of(Axis::Sample);
-    let are_rows_samples = sample_axis == Some(0) || Axis::hold_rdms(&array.axes);
+    let are_rows_samples = sample_axis == Some(0) || Axis::are_of_rdms(&array.axes);
     let main_ids = match &numbers.ids {
         Some(ids_of_rows) if are_rows_samples => Some(ids_of_rows.clone()),
         _ => ids_along_samples(numbers, array, options),
@@ -134,7 +134,7 @@ pub fn carried_ids(variable: &Variable, array: &ArrayWithAxes, options: &ReadOpt
         first.clone()
     } else {
         let values = ids_by_piece.iter().flat_map(|ids| &ids.values);
-        Ids::new(values, first.source.clone(), first.is_asked)
+        Ids::new(values, first.source.clone(), first.is_named_by_user)
     };
     Some(LabelList {
         is_inside_container: variable.list.is_some(),

@@ -238,7 +238,7 @@ pub fn from_dimensions<'a>(variable: &Variable<'a>) -> Result<Option<ArrayWithAx
     };
 
     // A vector along the samples is a list of labels, and no layer with one feature.
-    if shape.len() == 1 && !is_rdm && !Axis::hold_rdms(&axes) {
+    if shape.len() == 1 && !is_rdm && !Axis::are_of_rdms(&axes) {
         return Ok(None);
     }
     let Ok(fitted) = fit_to_axes(&pieces, &axes) else {

@@ -91,7 +91,7 @@ fn numeric_column(
         labels: Vec::new(),
     };
     let holds_integers = matches!(holds, CellType::Integers(_));
-    if !holds_integers && !column.is_asked(purpose) {
+    if !holds_integers && !column.is_named_by_user(purpose) {
         return Ok(column);
     }
 

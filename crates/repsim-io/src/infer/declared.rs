@@ -115,7 +115,7 @@ impl Declaration {
     }
 
     pub fn describes_rdms(&self) -> bool {
-        Axis::hold_rdms(&self.axes)
+        Axis::are_of_rdms(&self.axes)
     }
 
     /// Whether its glob is this very name.

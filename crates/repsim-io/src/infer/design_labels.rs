@@ -359,7 +359,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         let picked_name = file.part.as_ref();
         let mut label_column = None;
         if let Some(name) = picked_name
-            && let Some(index) = columns.iter().position(|column| column.is_named(name))
+            && let Some(index) = columns.iter().position(|column| column.is_named_by_user(name))
         {
             label_column = Some(columns.remove(index));
         }
@@ -438,7 +438,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         let is_plainly_header =
             is_unique_word && (rest.iter().all(is_number) || name_confidence(first) > IdNameConfidence::None);
         // pandas gives a column without a name the header 0.
-        let may_be_header = is_unique_word || (first == "0" && file.ending == "csv");
+        let may_be_header = is_unique_word || (first == "0" && file.extension == "csv");
         let fits = |len: usize| len == self.count() || self.parts.iter().any(|part| part.samples() == len);
         let is_one_too_many = fits(rest.len()) && !fits(column.values.len());
         let is_picked_by_first_line = file.part.is_some();

@@ -48,7 +48,7 @@ pub fn axes(dimensions: &[Dimension], shape: &[usize], is_rdm: bool) -> Result<O
 
     for axes in completions(&named_axes, is_rdm) {
         let is_possible = check_axes(&axes).is_ok() && check_fit(&axes, shape).is_ok();
-        if is_possible && (!is_rdm || Axis::hold_rdms(&axes)) {
+        if is_possible && (!is_rdm || Axis::are_of_rdms(&axes)) {
             return Ok(Some(axes));
         }
     }

@@ -100,7 +100,11 @@ fn distinct_lists(parts: &[LayerPart]) -> Vec<IdList> {
 
 /// Fails if the user has given or named ids, and no part has them.
 pub fn check_asked_ids_exist(parts: &[LayerPart], options: &ReadOptions) -> Result<()> {
-    if parts.iter().filter_map(LayerPart::ids).any(|ids| ids.is_asked) {
+    if parts
+        .iter()
+        .filter_map(LayerPart::ids)
+        .any(|ids| ids.is_named_by_user)
+    {
         return Ok(());
     }
     if let Some(given_ids) = &options.given_ids {

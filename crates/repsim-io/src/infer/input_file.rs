@@ -32,7 +32,7 @@ pub struct InputPath {
     /// Whether a field is in the file's own name, and not only in those of its folders.
     pub has_fields_in_name: bool,
     /// Whether the user named the file, rather than its folder.
-    pub is_named: bool,
+    pub is_named_by_user: bool,
     /// The tensors that the user named, as in `FILE:TENSOR`. An empty list stands for all.
     pub tensors: Vec<String>,
 }
@@ -73,7 +73,7 @@ impl InputFile {
             fields: given.fields,
             has_fields_in_name: given.has_fields_in_name,
             argument: given.input,
-            is_named_by_user: given.is_named,
+            is_named_by_user: given.is_named_by_user,
             ..Origin::new(side, owner, display_path(path))
         };
         origin.is_rdm = is_said_to_hold_rdms(&origin, &stem, reading);

@@ -16,7 +16,7 @@ pub struct LabelFile {
     /// The name of the column that the user picked: `NAME` in `FILE:NAME`.
     pub part: Option<String>,
     /// The file's extension, in lower case.
-    pub ending: String,
+    pub extension: String,
     /// Whether `node` holds the file's lines.
     pub is_text: bool,
     pub node: Node<'static>,
@@ -40,7 +40,7 @@ impl LabelColumn {
         self.name.as_ref().or(self.values.first()).map(String::as_str)
     }
 
-    pub fn is_named(&self, name: &str) -> bool {
+    pub fn is_named_by_user(&self, name: &str) -> bool {
         self.title() == Some(name.trim_start_matches('/'))
     }
 }
@@ -61,7 +61,7 @@ impl LabelFile {
     }
 
     fn columns_of_text(&self, lines: &[String]) -> Result<Vec<LabelColumn>, Fault> {
-        if self.ending == "json" {
+        if self.extension == "json" {
             return Ok(vec![column_of_json(&lines.concat())?]);
         }
 
@@ -80,7 +80,7 @@ impl LabelFile {
     /// The delimiter that every line below the first one has, or `None` if each line is one label. Labels may contain
     /// commas, so `;` and `,` count only in a `.csv` or `.tsv` file, or if the user picked a column by `FILE:NAME`.
     fn delimiter(&self, lines: &[String]) -> Option<u8> {
-        let is_table = self.ending == "csv" || self.ending == "tsv" || self.part.is_some();
+        let is_table = self.extension == "csv" || self.extension == "tsv" || self.part.is_some();
         let delimiters: &[u8] = if is_table { b"\t;," } else { b"\t" };
         for delimiter in delimiters {
             if lines
@@ -91,7 +91,7 @@ impl LabelFile {
                 return Some(*delimiter);
             }
         }
-        if self.ending == "csv" { Some(b',') } else { None }
+        if self.extension == "csv" { Some(b',') } else { None }
     }
 }
 

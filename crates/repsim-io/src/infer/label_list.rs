@@ -8,8 +8,8 @@ use crate::labels::{Ids, LabelKind};
 /// Ids that the user pointed to. Even 0, 1, 2, … then name stimuli, and do not merely count rows.
 /// `source` says in messages where the ids come from.
 pub fn asked_ids(values: impl IntoIterator<Item: AsRef<str>>, source: String) -> Arc<Ids> {
-    let is_asked = true;
-    Ids::new(values, source, is_asked)
+    let is_named_by_user = true;
+    Ids::new(values, source, is_named_by_user)
 }
 
 /// Labels that were saved with a layer, and where they lie.

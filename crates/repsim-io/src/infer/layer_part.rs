@@ -241,7 +241,7 @@ pub struct LayerPart<'a> {
 
 impl LayerPart<'_> {
     pub fn is_rdm(&self) -> bool {
-        Axis::hold_rdms(&self.axes)
+        Axis::are_of_rdms(&self.axes)
     }
 
     /// How many samples are stored.

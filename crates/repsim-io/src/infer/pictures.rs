@@ -49,7 +49,9 @@ fn set_aside_within(node: &mut Node, name: &str) -> Result<()> {
                 set_aside_within(item, name)?;
             }
         }
-        Node::Numbers(numbers) if is_picture(&numbers.array, name)? => *node = Node::other("it is a picture"),
+        Node::Numbers(numbers) if is_picture(&numbers.array, name)? => {
+            *node = Node::not_data("it is a picture")
+        }
         _ => {}
     }
     Ok(())

@@ -42,7 +42,7 @@ impl Side {
 /// Whether an error is the fault of a file. A lack of memory or disk is not. It must not be skipped, since it may
 /// hit only some of the processes that share a run.
 fn blames_a_file(error: &Error) -> bool {
-    error.kind() == ErrorKind::Input && !budget::is_refusal(error)
+    error.kind() == ErrorKind::Input && !budget::is_over_memory_budget(error)
 }
 
 impl<'a> ReadContext<'a> {

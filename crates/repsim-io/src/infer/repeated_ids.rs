@@ -124,7 +124,7 @@ pub fn plan_averaging(parts: &mut [LayerPart], reading: &mut ReadContext) -> Res
     let mut trials_by_ids = HashMap::<Vec<String>, Trials>::new();
     for part in parts.iter_mut() {
         if let Some(ids) = part.ids()
-            && ids.is_asked
+            && ids.is_named_by_user
             && ids.kind == LabelKind::Repeating
         {
             let trials = trials_by_ids

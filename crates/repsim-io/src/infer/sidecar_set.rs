@@ -96,7 +96,7 @@ struct ListSidecar {
 /// How well a list serves as a layer's ids. The fields are compared in order, and greater is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct IdsRank {
-    is_asked: bool,
+    is_named_by_user: bool,
     specificity: Option<usize>,
     has_right_length: bool,
     kind: LabelKind,
@@ -119,13 +119,13 @@ impl Scoped<ListSidecar> {
         let fits = list.count() == samples && self.may_serve(layer);
         let may_label_something_else = other_lengths.contains(&list.count());
         let must_fit = list.must_fit && self.scope.contains(layer) && !may_label_something_else;
-        self.sidecar.may_be_ids && (fits || list.ids.is_asked || must_fit)
+        self.sidecar.may_be_ids && (fits || list.ids.is_named_by_user || must_fit)
     }
 
     fn ids_rank(&self, layer: &str, samples: usize) -> IdsRank {
         let list = &self.sidecar.list;
         IdsRank {
-            is_asked: list.ids.is_asked,
+            is_named_by_user: list.ids.is_named_by_user,
             specificity: self.scope.specificity(layer),
             has_right_length: list.count() == samples,
             kind: list.ids.kind,
@@ -264,14 +264,14 @@ fn list_of(variable: &Variable, options: &ReadOptions) -> Result<Option<ListSide
     let Variable {
         name, origin, pieces, ..
     } = variable;
-    let is_asked = options.uses_ids()
+    let is_named_by_user = options.uses_ids()
         && options
             .ids
             .as_deref()
             .is_some_and(|asked| answers_to(name, asked));
     let is_groups_or_test = options.label_names().any(|asked| answers_to(name, asked));
     let has_thingsvision_name = name.starts_with(THINGSVISION_PREFIX);
-    let confidence = if is_asked || (origin.is_whole_file && has_thingsvision_name) {
+    let confidence = if is_named_by_user || (origin.is_whole_file && has_thingsvision_name) {
         IdNameConfidence::Sure
     } else {
         name_confidence(variable.base_name())
@@ -303,14 +303,14 @@ fn list_of(variable: &Variable, options: &ReadOptions) -> Result<Option<ListSide
     let may_list_other_stimuli = origin.display_name.ends_with(STIMULI_FILE) || has_thingsvision_name;
     let list = LabelList {
         name: name.clone(),
-        ids: Ids::new(labels, source, is_asked),
+        ids: Ids::new(labels, source, is_named_by_user),
         files: origin.files.clone(),
-        must_fit: is_asked || (confidence == IdNameConfidence::Sure && !may_list_other_stimuli),
+        must_fit: is_named_by_user || (confidence == IdNameConfidence::Sure && !may_list_other_stimuli),
         is_inside_container: variable.list.is_some(),
     };
     Ok(Some(ListSidecar {
         list,
         confidence,
-        may_be_ids: is_asked || !is_groups_or_test,
+        may_be_ids: is_named_by_user || !is_groups_or_test,
     }))
 }

@@ -105,7 +105,7 @@ fn better_ids(nearer: Option<LabelList>, farther: Option<LabelList>) -> Option<L
     farther
         .into_iter()
         .chain(nearer)
-        .max_by_key(|list| (list.ids.is_asked, list.ids.kind))
+        .max_by_key(|list| (list.ids.is_named_by_user, list.ids.kind))
 }
 
 /// The `saved` ids if they name the stimuli. Otherwise the ids that the user passed as values, if there is one for each

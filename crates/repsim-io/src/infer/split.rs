@@ -68,7 +68,7 @@ pub fn into_parts<'a>(
         is_declared: array.is_declared,
     };
 
-    let is_single_rdm = Axis::hold_rdms(&part_axes) && slices.len() == 1;
+    let is_single_rdm = Axis::are_of_rdms(&part_axes) && slices.len() == 1;
     let title = if is_single_rdm { only_title(variable) } else { None };
     let column_names: Arc<[String]> = feature_labels(variable, array).unwrap_or_default().into();
     // Declared axes say which axis is the samples, so no doubt about their number is left.

@@ -133,7 +133,7 @@ impl<'a> Loaded<'a> {
             name: first.name.clone(),
             depth: first.depth,
             files,
-            unpacked: self.temporary_bytes,
+            scratch_bytes: self.temporary_bytes,
             layer: self.layer,
         }
     }

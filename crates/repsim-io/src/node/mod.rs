@@ -119,7 +119,7 @@ impl From<Tensor> for Node<'_> {
 
 impl<'a> Node<'a> {
     /// A skipped entry that plainly holds no activations. `cause` says why it is skipped.
-    pub(crate) fn other(cause: impl Into<String>) -> Self {
+    pub(crate) fn not_data(cause: impl Into<String>) -> Self {
         Self::Skipped(SkipReason {
             cause: cause.into(),
             may_be_data: false,

@@ -52,7 +52,7 @@ pub fn read(
 
     let first_records = Vec::from_iter(records(&text, delimiter).take(EXAMINED_RECORDS));
     let Some(layout) = Layout::of(&first_records, delimiter) else {
-        return Ok(Node::other("it holds no table of plain numbers"));
+        return Ok(Node::not_data("it holds no table of plain numbers"));
     };
     let header = Header::of(&first_records, &layout);
     let body = read_body(

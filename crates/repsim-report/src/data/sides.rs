@@ -43,7 +43,7 @@ impl<'a> Side<'a> {
     fn new(results: &'a Results, models: &[Range<usize>], model_labels: &BTreeMap<&str, String>) -> Self {
         let names = &results.record.frozen.layers;
         // This list has all layers, sorted by depth within each model. So a model's range in it holds that model's layers.
-        let layers_in_depth_order = &results.record.frozen.plan.shape.by_depth;
+        let layers_in_depth_order = &results.record.frozen.plan.shape.layers_in_depth_order;
         let mut side = Self {
             layers: Vec::new(),
             models: Vec::new(),

@@ -134,7 +134,7 @@ fn sorted_neighbours(backend: &impl Backend, count: usize) -> Vec<Near> {
     for tile in &tiles_of_90_samples() {
         let distances = (3.0 * noise(4, 2, start + tile.len())).round().abs();
         let stack = upload(backend, &distances, 0);
-        let stacked = Stacked {
+        let stacked = StackedTile {
             stack: &stack,
             start,
             tile,

@@ -38,7 +38,7 @@ fn tile_sums(backend: &impl Backend, jobs: &[Job], tile: &Tile, weights: Weights
     let mut stack = backend.stack(2, start + tile.len(), Purpose::Products).unwrap();
     backend.fill(jobs, tile, &mut stack, start).unwrap();
 
-    let stacked = Stacked {
+    let stacked = StackedTile {
         stack: &stack,
         start,
         tile,
@@ -98,7 +98,7 @@ fn resampled_ranks(backend: &impl Backend, tile: &Tile) -> ResampledRanks {
     let start = 5;
     let ranks = noise(3, rows, start + tile.len()).mapv(f64::tanh);
     let stack = upload(backend, &ranks, 0);
-    let stacked = Stacked {
+    let stacked = StackedTile {
         stack: &stack,
         start,
         tile,

@@ -42,9 +42,13 @@ fn assert_surveys_close(got: &Survey, expected: &Survey, norm: RowNorm) {
     assert_eq!(got.scale, expected.scale);
     assert_close(&got.mean, &expected.mean, 1e-12);
     assert_close(&got.squared_norms, &expected.squared_norms, 1e-12);
-    assert_close(&got.dots, &expected.dots, 1e-12);
+    assert_close(&got.dots_with_mean, &expected.dots_with_mean, 1e-12);
     assert_close(&got.probes, &expected.probes, 1e-12);
-    assert_close(&got.squares, &expected.squares, 1e-12);
+    assert_close(
+        &got.column_sums_of_squares,
+        &expected.column_sums_of_squares,
+        1e-12,
+    );
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn positive_noise(seed: u64, len: usize, scale: f64) -> Vec<f64> {
 
 fn allow_split(job: Job) -> Job {
     Job {
-        may_split: true,
+        may_use_tensor_cores: true,
         ..job
     }
 }

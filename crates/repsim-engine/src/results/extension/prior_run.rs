@@ -90,7 +90,7 @@ fn harmless_options(old: &FrozenPlan, asked: &FrozenPlan) -> Vec<&'static str> {
     // measures follow its labels.
     let old_request = &old.plan.request;
     let folds_change_shuffles = old_request.permutations.is_some()
-        && asked.plan.request.folds.by_groups() != old_request.folds.by_groups();
+        && asked.plan.request.folds.group_labels() != old_request.folds.group_labels();
     let old_measure_options = options_of_measures(old);
     for option in options_of_measures(asked) {
         let affects_old_run =

@@ -26,7 +26,7 @@ pub enum ChanceLevel {
 /// corrects for this bias, through its folds.
 pub fn is_chance_zero(plan: &Plan, measure: Measure) -> bool {
     // With very few samples, the biased CKA is computed in place of the debiased one.
-    let computed_measure = Request::computed(measure, plan.shape.samples);
+    let computed_measure = Request::computed_measure(measure, plan.shape.samples);
     computed_measure.about().chance_is_zero
         && (measure == Measure::Ridge || plan.dependence().is_independent())
 }

@@ -194,7 +194,7 @@ impl Results {
         resamples: Option<StimulusResamples>,
     ) -> Vec<Range<usize>> {
         let shape = &self.record.frozen.plan.shape;
-        let (row_count, column_count) = shape.result();
+        let (row_count, column_count) = shape.result_size();
         let resample_count = resamples.map_or(0, |resamples| resamples.count);
         let numbers_per_column = row_count * (1 + resample_count);
         // A symmetric matrix's columns are read as its rows. Any other matrix takes a whole pass for each batch.

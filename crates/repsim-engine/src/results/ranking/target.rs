@@ -202,7 +202,7 @@ impl<'a> Target<'a> {
             By::Layer => Some(first_row),
         };
         // This list has all layers, sorted by depth within each model. So a model's range in it holds that model's rows.
-        let layers_in_depth_order = &self.frozen.plan.shape.by_depth;
+        let layers_in_depth_order = &self.frozen.plan.shape.layers_in_depth_order;
         let rows_in_depth_order = match by {
             By::Model => &layers_in_depth_order[candidate.rows.clone()],
             By::Layer => std::slice::from_ref(&first_row),

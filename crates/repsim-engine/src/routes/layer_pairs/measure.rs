@@ -42,7 +42,7 @@ pub trait LayerPairMeasure: Send + Sync {
     fn prepare(&self) -> Self::Prepared;
 
     /// A warning, if the numbers of samples and features alone fix or bound the scores, whatever the data are.
-    fn fixed_by(&self, _shape: &Shape) -> Option<String> {
+    fn shape_warning(&self, _shape: &Shape) -> Option<String> {
         None
     }
 

@@ -63,8 +63,8 @@ impl<M: LayerPairMeasure> GroupPreparation for LayerPairs<M> {
         self.preparation.norm()
     }
 
-    fn goes_by_order(&self) -> bool {
-        self.preparation.goes_by_order()
+    fn sorts_distances(&self) -> bool {
+        self.preparation.sorts_distances()
     }
 
     fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool {
@@ -132,11 +132,11 @@ impl<M: LayerPairMeasure> Group for LayerPairs<M> {
             .map_err(|error| error.about(self.measure))
     }
 
-    fn fixed_by(&self, shape: &Shape) -> Option<String> {
+    fn shape_warning(&self, shape: &Shape) -> Option<String> {
         let cause = self
             .formula
-            .fixed_by(shape)
-            .or_else(|| self.preparation.fixed_by(shape))?;
+            .shape_warning(shape)
+            .or_else(|| self.preparation.shape_warning(shape))?;
         Some(format!("{}: {cause}", self.measure))
     }
 

@@ -146,7 +146,7 @@ impl<M: LayerPairMeasure> Scorer for PairScorer<'_, M> {
                 partial.absorb(Partial::piece(Values::Doubted, a, vec![a as f64]));
             }
             if !detailed.by_column.is_empty() {
-                partial.absorb(Partial::piece(Values::ByColumn, slot, detailed.by_column));
+                partial.absorb(Partial::piece(Values::ByFeature, slot, detailed.by_column));
             }
         }
         Ok(partial)

@@ -157,7 +157,7 @@ impl GroupCost for SamplePairs {
                 features::flops(plan, pair)
             });
         }
-        let (row_layers, column_layers) = plan.shape.result();
+        let (row_layers, column_layers) = plan.shape.result_size();
         let entries_per_layer = (self.families.len() * plan.shape.sample_pairs()) as f64;
         // An entry of each column layer is gathered, and then multiplied with that of every row layer.
         let flops_per_entry = (column_layers * (FLOPS_PER_GATHERED_ENTRY + 2 * row_layers)) as f64;

@@ -58,7 +58,7 @@ pub fn debiases_safely(layer: Surveyed, matrix: &Description) -> bool {
     let margins = Margins::of_diagonal(&matrix.diagonal);
     let bias = margins.double_centring_terms(&margins, layer.samples);
     // The margins are scaled by the matrix's gain, so the trace must be too.
-    let trace = survey.variation() * matrix.gain();
+    let trace = survey.centred_sum_of_squares() * matrix.gain();
     let features = survey.shift.len();
     let least_hsic = trace.powi(2) / features as f64;
     let largest_share = if layer.request.precision == Precision::F16 {

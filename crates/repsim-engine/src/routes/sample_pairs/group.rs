@@ -220,7 +220,7 @@ impl SamplePairs {
     /// Whether every family's stack can hold all tiles at once.
     pub(super) fn fits_all_tiles(&self, plan: &Plan, budget: MemoryBudget) -> bool {
         let rows = self.families.len() * plan.shape.layers();
-        sweep::fits_whole(plan, budget, rows, self.replicate_rows(plan))
+        sweep::can_hold_all_tiles(plan, budget, rows, self.replicate_rows(plan))
     }
 
     /// Whether there is room for all tiles, and beside them for a [shuffler](repsim_core::backend::Shuffler) of each
@@ -232,7 +232,7 @@ impl SamplePairs {
         let stack_rows = plan.shape.layers();
         let shuffler_rows = stack_rows + PADDING_ROWS;
         let rows = self.families.len() * (stack_rows + shuffler_rows);
-        sweep::fits_whole(plan, budget, rows, self.replicate_rows(plan))
+        sweep::can_hold_all_tiles(plan, budget, rows, self.replicate_rows(plan))
     }
 }
 

@@ -100,7 +100,7 @@ impl<'a> Matrices<'a> {
             layers.replace_rows(filled_sweeps, &descriptions);
             Ok(())
         };
-        Sweep::load_all_tiles(&mut sweeps, before_kernels)?;
+        Sweep::hold_all_tiles_together(&mut sweeps, before_kernels)?;
         Ok(Self {
             statistics: medians,
             spreads: Vec::new(),
@@ -234,7 +234,7 @@ fn find_unpromoted_medians(group: &SamplePairs, sweeps: &mut [Sweep], medians: &
         if !family.needs_median() {
             continue;
         }
-        let medians_by_row = median::of_whole(sweep)?;
+        let medians_by_row = median::of_held_tiles(sweep)?;
         for (row, median) in sweep.rows.iter().zip(medians_by_row) {
             if !row.is_promoted() {
                 medians[row.layer] = median;

@@ -55,11 +55,11 @@ pub enum Centring {
     /// The mean of its entries off the diagonal.
     Mean,
     /// Nothing, since its entries off the diagonal already have mean 0, as centred ranks do.
-    Done,
+    AlreadyCentred,
 }
 
 /// The inner products of two centred matrices A and B: `ab` is ⟨A, B⟩, and `aa` and `bb` are their squared norms. They
-/// are sums over the entries, except under [`Centring::Done`], where they are means over the pairs of samples.
+/// are sums over the entries, except under [`Centring::AlreadyCentred`], where they are means over the pairs of samples.
 #[derive(Clone, Copy)]
 pub struct InnerProducts {
     pub ab: f64,
@@ -99,10 +99,10 @@ impl InnerProducts {
 pub struct Description {
     /// The formula for the entries off the diagonal. It must keep them within ±2^15.
     pub entries: Entries,
-    /// The diagonal. It may be left empty under [`Centring::Mean`] and [`Centring::Done`], which ignore it.
+    /// The diagonal. It may be left empty under [`Centring::Mean`] and [`Centring::AlreadyCentred`], which ignore it.
     pub diagonal: ArcArray1<f64>,
     /// The noise floor: if the centred entries have no larger mean square, they may be nothing but rounding error.
-    pub floor: f64,
+    pub noise_floor: f64,
     /// Why the layer has no score, if the reason only shows in its statistic, as a median distance of 0 does.
     pub fault: Option<Undefined>,
     /// Whether the matrix is computed [in f64](crate::prepare::promotion). This flag must not depend on the statistic.
@@ -143,7 +143,7 @@ impl Description {
                 gain,
             },
             diagonal,
-            floor: 0.0,
+            noise_floor: 0.0,
             fault: None,
             is_promoted: false,
         }

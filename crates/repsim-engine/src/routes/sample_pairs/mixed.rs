@@ -27,7 +27,7 @@ pub fn shuffles_per_unit(plan: &Plan) -> usize {
     let Some(permutations) = plan.request.permutations else {
         return 0;
     };
-    let (row_layers, column_layers) = plan.shape.result();
+    let (row_layers, column_layers) = plan.shape.result_size();
     let affordable_rows = MOST_ENTRIES / plan.shape.sample_pairs().max(1);
     let rows_for_efficiency = affordable_rows.min(EFFICIENT_ROWS).saturating_sub(row_layers);
     let shuffled_rows = row_layers.min(MOST_MATCHED_ROWS).max(rows_for_efficiency);
@@ -36,7 +36,7 @@ pub fn shuffles_per_unit(plan: &Plan) -> usize {
 
 /// The pairs of the largest mixed stack's rows. There are none without a permutation test.
 pub fn slots(plan: &Plan) -> Slots {
-    let (rows, columns) = plan.shape.result();
+    let (rows, columns) = plan.shape.result_size();
     match shuffles_per_unit(plan) {
         0 => Slots::Against { rows: 0, columns: 0 },
         shuffles => Slots::Against {

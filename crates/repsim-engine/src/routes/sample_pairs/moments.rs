@@ -76,14 +76,14 @@ impl Centring {
             }
             Self::U => off_diagonal_entries * mean_product,
             // Ranks come centred. Their measures take the mean and not the sum, to compare it with the ranks' variance.
-            Self::Done => mean_product,
+            Self::AlreadyCentred => mean_product,
             Self::Mean => off_diagonal_entries * (mean_product - a.mean_off_diagonal * b.mean_off_diagonal),
         }
     }
 
     /// Why a centred matrix with this squared norm has no score, if it has none.
     fn fault(self, samples: usize, description: &Description, squared_norm: f64) -> Option<Undefined> {
-        let squared_norm_of_rounding = (samples * (samples - 1)) as f64 * description.floor;
+        let squared_norm_of_rounding = (samples * (samples - 1)) as f64 * description.noise_floor;
         let is_only_rounding = squared_norm <= squared_norm_of_rounding;
         description.fault.or(match self {
             Self::U if is_only_rounding => Some(Undefined::ZeroHsic),

@@ -66,7 +66,7 @@ impl GroupPreparation for SamplePairs {
         self.norm
     }
 
-    fn goes_by_order(&self) -> bool {
+    fn sorts_distances(&self) -> bool {
         self.is_ranked()
     }
 

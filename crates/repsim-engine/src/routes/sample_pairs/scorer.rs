@@ -325,7 +325,7 @@ impl Scorer for StackScorer<'_> {
         let has_all_tiles = group.stays_resident(plan, context.budget);
         if self.feature_space.is_none() && group.fits_all_tiles(plan, context.budget) && !has_all_tiles {
             let before_kernels = |_: &mut [Sweep]| Ok(());
-            Sweep::load_all_tiles(&mut self.matrices.sweeps, before_kernels)?;
+            Sweep::hold_all_tiles_together(&mut self.matrices.sweeps, before_kernels)?;
         }
 
         // Other shards may have the units of the observed sums, so all of them are done here too.

@@ -6,7 +6,7 @@
 //! sums.
 
 use ndarray::{Array1, ArrayView1};
-use repsim_core::backend::{Stacked, Weights};
+use repsim_core::backend::{StackedTile, Weights};
 use repsim_core::{Backend, Result, Slots};
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ impl Recentring {
     fn of(measure: &dyn SamplePairMeasure, resamples: &Resamples) -> Self {
         match measure.centring() {
             Centring::U if resamples.method == IntervalMethod::DistinctPairs => Self::None,
-            Centring::Mean | Centring::Done => Self::ByMean,
+            Centring::Mean | Centring::AlreadyCentred => Self::ByMean,
             Centring::U | Centring::Double => Self::ByRows,
         }
     }
@@ -80,7 +80,7 @@ impl WeightedSums {
     fn add_tile(
         &mut self,
         backend: &dyn Backend,
-        stacked: &Stacked,
+        stacked: &StackedTile,
         slots: Slots,
         recentring: Recentring,
         weights: Weights,
@@ -261,7 +261,7 @@ pub fn scores(
     let centring = measure.centring();
     let recentring = Recentring::of(measure, resamples);
     // Only ranks come centred. They get here only in a jackknife that keeps the whole sample's ranks.
-    let is_ranked = centring == Centring::Done;
+    let is_ranked = centring == Centring::AlreadyCentred;
     let may_cancel = !is_ranked && recentring != Recentring::None;
     let resample_count = resamples.weights.len() / samples;
 

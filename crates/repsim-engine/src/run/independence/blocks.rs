@@ -120,7 +120,7 @@ fn fault_of(
 
 /// How often a held-out row lies beside a training row, over all folds.
 fn borders_per_held_out_row(dependence: &Dependence) -> f64 {
-    let Some(test) = dependence.test() else {
+    let Some(test) = dependence.test_mask() else {
         // Every row is held out once. Each cut between two folds is a border twice: once for each of them.
         let borders = 2 * (dependence.fold_count() - 1);
         return borders as f64 / dependence.samples as f64;

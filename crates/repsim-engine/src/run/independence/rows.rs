@@ -75,7 +75,7 @@ fn statistics_at_stake(request: &Request) -> Option<String> {
     let asked = Vec::from_iter(
         statistics
             .into_iter()
-            .filter_map(|(name, is_asked)| is_asked.then_some(name)),
+            .filter_map(|(name, is_named_by_user)| is_named_by_user.then_some(name)),
     );
     (!asked.is_empty()).then(|| asked.join(" and "))
 }

@@ -61,7 +61,7 @@ impl TreeReader {
     fn group(&mut self, file: &Rc<File>, group: &Group) -> Result<Node<'static>, Fault> {
         let key = file.object_key(group.address());
         if self.ancestors.contains(&key) {
-            return Ok(Node::other("it links to a group that holds it"));
+            return Ok(Node::not_data("it links to a group that holds it"));
         }
         let group_attributes = attributes::decode(&group.attributes()?);
         if group_attributes.has("MATLAB_sparse") {
@@ -122,7 +122,7 @@ impl TreeReader {
         // The walk reaches every object of the main file under its own name, and a layer must not count twice. So a
         // soft link within that file is replaced by a note, unless it leads to ids or a mask.
         let alias_note = match target {
-            LinkTarget::Soft { path } if Rc::ptr_eq(file, &self.main_file) => Some(Node::other(format!(
+            LinkTarget::Soft { path } if Rc::ptr_eq(file, &self.main_file) => Some(Node::not_data(format!(
                 "it is a link to '{path}', which is read under that name"
             ))),
             _ => None,

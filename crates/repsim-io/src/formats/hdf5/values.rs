@@ -46,7 +46,7 @@ pub fn read(file: &File, dataset: &Arc<Dataset>) -> Result<Values, Fault> {
         }),
         // NetCDF often has a scalar without a value, just for its attributes.
         Located::Unavailable(_) if shape.is_empty() => Values::Other(Node::Nothing),
-        Located::Unavailable(_) if shape.contains(&0) => Values::Other(Node::other("it is empty")),
+        Located::Unavailable(_) if shape.contains(&0) => Values::Other(Node::not_data("it is empty")),
         Located::Unavailable(cause) => Values::Other(Node::unreadable(cause)),
     })
 }
@@ -86,7 +86,7 @@ fn non_numeric_node(file: &File, dataset: &Arc<Dataset>, axis_count: usize) -> R
             Node::unreadable("its rows are records of named numbers; save one array of samples × features")
         }
         _ if axis_count > 1 => Node::unreadable(NOT_REAL),
-        _ => Node::other(NOT_REAL),
+        _ => Node::not_data(NOT_REAL),
     })
 }
 
@@ -144,7 +144,7 @@ fn text_node(file: &File, dataset: &Arc<Dataset>) -> Result<Node<'static>, Fault
                 width as usize,
             )))
         }
-        _ => Ok(Node::other(HOLDS_TEXT)),
+        _ => Ok(Node::not_data(HOLDS_TEXT)),
     }
 }
 
@@ -225,7 +225,7 @@ fn field_node(
     } else if !is_text(element_type) {
         Ok(Node::unreadable(NOT_REAL))
     } else if shape.len() != 1 {
-        Ok(Node::other(HOLDS_TEXT))
+        Ok(Node::not_data(HOLDS_TEXT))
     } else if len > limits::LABEL_BYTES {
         Ok(long_ids::too_long_node())
     } else {

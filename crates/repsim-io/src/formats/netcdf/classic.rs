@@ -120,7 +120,7 @@ fn text_node(storage: &Storage, start: u64, len: u64, shape: &[usize]) -> Result
             storage.read_at(start, &mut characters)?;
             Node::Labels(variables::fixed_width_texts(&characters, width))
         }
-        _ => Node::other("it holds text"),
+        _ => Node::not_data("it holds text"),
     })
 }
 

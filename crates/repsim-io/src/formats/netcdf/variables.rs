@@ -85,7 +85,7 @@ impl Variable {
         }
         Ok(match self.node.array() {
             Some(array) if array.shape().is_empty() => Node::Nothing,
-            Some(_) if !self.is_mask() => Node::other("it is a coordinate"),
+            Some(_) if !self.is_mask() => Node::not_data("it is a coordinate"),
             _ => self.node,
         })
     }

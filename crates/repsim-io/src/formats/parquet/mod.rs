@@ -67,7 +67,7 @@ fn has_ids(node: &Node) -> bool {
         Node::Numbers(numbers) => numbers
             .ids
             .as_ref()
-            .is_some_and(|ids| ids.is_asked || ids.kind == LabelKind::Naming),
+            .is_some_and(|ids| ids.is_named_by_user || ids.kind == LabelKind::Naming),
         Node::Dict(layers) => layers.iter().any(|(_, layer)| has_ids(layer)),
         _ => false,
     }

@@ -101,7 +101,7 @@ fn placeholder_if_no_numbers<'a>(table: &Table, columns_by_role: &ColumnsByRole)
     let cause = "it holds no table of plain numbers";
     Some(match columns_by_role.get(&UNREADABLE) {
         Some(indices) => Node::unreadable(format!("{cause}; see column {}", column_titles(table, indices))),
-        None => Node::other(cause),
+        None => Node::not_data(cause),
     })
 }
 
@@ -186,7 +186,7 @@ fn labels_of_column(table: &Table, index: usize) -> Arc<Ids> {
 /// How well a column serves as the ids. The fields are compared in order, and greater is better.
 #[derive(PartialEq, PartialOrd)]
 struct IdsRank {
-    is_asked: bool,
+    is_named_by_user: bool,
     kind: LabelKind,
     confidence: IdNameConfidence,
 }
@@ -198,7 +198,8 @@ fn best_ids(table: &Table, label_columns: &[usize]) -> Option<Arc<Ids>> {
     let mut best_rank = None;
     for &index in label_columns {
         let column = &table.columns[index];
-        let is_only_groups_or_test = column.is_asked(table.purpose) && !column.is_asked_as_ids(table.purpose);
+        let is_only_groups_or_test =
+            column.is_named_by_user(table.purpose) && !column.is_asked_as_ids(table.purpose);
         if column.labels.is_empty() || is_only_groups_or_test {
             continue;
         }
@@ -210,7 +211,7 @@ fn best_ids(table: &Table, label_columns: &[usize]) -> Option<Arc<Ids>> {
             confidence => confidence,
         };
         let rank = Some(IdsRank {
-            is_asked: ids.is_asked,
+            is_named_by_user: ids.is_named_by_user,
             kind: ids.kind,
             confidence,
         });
@@ -261,7 +262,7 @@ fn check_pairs_are_unlabelled(table: &Table, label_columns: &[usize]) -> Result<
 fn asked_columns(table: &Table) -> Vec<(String, Arc<Ids>)> {
     let mut asked = Vec::new();
     for (index, column) in table.columns.iter().enumerate() {
-        if column.is_asked(table.purpose)
+        if column.is_named_by_user(table.purpose)
             && let Some(name) = column.name_in_options()
         {
             asked.push((name.to_owned(), labels_of_column(table, index)));

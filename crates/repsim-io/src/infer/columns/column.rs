@@ -107,13 +107,16 @@ impl Column {
     }
 
     /// Whether the user named the column as the ids, the groups or the test set.
-    pub fn is_asked(&self, purpose: TablePurpose) -> bool {
+    pub fn is_named_by_user(&self, purpose: TablePurpose) -> bool {
         self.name.is_some() && [purpose.ids, purpose.groups, purpose.test].contains(&self.name_in_options())
     }
 
     /// Whether the column at `index` may be ids or labels, so that a reader must keep its cells as text.
     pub fn may_label(&self, index: usize, purpose: TablePurpose) -> bool {
-        index == 0 || self.holds == CellType::Text || self.is_asked(purpose) || self.is_named_as_label()
+        index == 0
+            || self.holds == CellType::Text
+            || self.is_named_by_user(purpose)
+            || self.is_named_as_label()
     }
 
     pub(super) fn is_numeric(&self) -> bool {

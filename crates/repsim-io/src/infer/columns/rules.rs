@@ -85,7 +85,7 @@ impl<'a> Table<'a> {
         let numeric_columns = columns.iter().filter(|column| column.is_numeric()).count();
         let value_columns = columns
             .iter()
-            .filter(|column| column.holds != CellType::Text && !column.is_asked(purpose))
+            .filter(|column| column.holds != CellType::Text && !column.is_named_by_user(purpose))
             .count();
         Self {
             columns,
@@ -104,7 +104,7 @@ impl<'a> Table<'a> {
     /// The role of the column at `index`. The first rule that applies decides.
     pub fn role(&self, index: usize) -> ColumnRole {
         let column = &self.columns[index];
-        if column.is_asked(self.purpose) {
+        if column.is_named_by_user(self.purpose) {
             return ColumnRole::Labels;
         }
         if self.is_square_rdm && column.holds != CellType::Text {

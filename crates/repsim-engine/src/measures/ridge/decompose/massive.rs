@@ -141,7 +141,7 @@ fn massive_row(squared_lengths: &[f64]) -> Option<usize> {
 
 /// Whether a layer has a massive column or row. If not, all columns keep the one scale of the layer's [`Survey`].
 pub fn is_present(survey: &Survey) -> bool {
-    shrink_factors(&survey.squares).is_some() || massive_row(&survey.squared_norms).is_some()
+    shrink_factors(&survey.column_sums_of_squares).is_some() || massive_row(&survey.squared_norms).is_some()
 }
 
 /// A fold's scale for each column, with massive columns shrunk.
