@@ -1,5 +1,6 @@
-//! Does one row of the GPU benchmark several times through the library, for `scripts/cuda-count --calls`. The
-//! emulator's counts start again before each call, so they end as those of the last.
+//! Does the work of one row of the GPU benchmark's table several times through the library, for
+//! `scripts/cuda-count --calls`. The GPU emulator counts launches and transfers. Its counts are reset before each call,
+//! so that only the last call's remain.
 //!
 //! Usage: `calls COUNT PRECISION MEASURE FOLDER`, or `calls COUNT PRECISION KIND X W SIGMA OUT`, where X and W
 //! are batches.
@@ -13,8 +14,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const USAGE: &str = "usage: calls COUNT PRECISION (MEASURE FOLDER | KIND X W SIGMA OUT)";
 
-fn call(row: &[String], options: &Options) -> Result<()> {
-    match row {
+fn call(work: &[String], options: &Options) -> Result<()> {
+    match work {
         [measure, folder] => {
             let zoo = Zoo::open([folder])?;
             Run::new(&zoo)
@@ -36,10 +37,10 @@ fn call(row: &[String], options: &Options) -> Result<()> {
 
 fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
-    let [count, precision, row @ ..] = &arguments[..] else {
+    let [count, precision, work @ ..] = &arguments[..] else {
         return Err(USAGE.into());
     };
-    // `count.py` gives the command the same memory and threads.
+    // The memory and threads match those that `count.py` gives the `repsim` command, so that the counts are comparable.
     let options = Options::new()
         .device(Device::Cuda)
         .precision(precision.parse()?)
@@ -51,7 +52,7 @@ fn main() -> Result<()> {
     let restart_counts = unsafe { emulator.get::<extern "C" fn()>("emulator_restart_counts") }?;
     for _ in 0..count.parse::<usize>()? {
         restart_counts();
-        call(row, &options)?;
+        call(work, &options)?;
     }
     Ok(())
 }

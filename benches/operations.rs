@@ -43,8 +43,8 @@ fn bench_operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
             .map(|&operand| Job::new(operand, operand, epilogue))
             .collect::<Vec<_>>()
     };
-    let grams = jobs(Epilogue::Product { gain: 1e-8 });
-    let distances = jobs(Epilogue::Distance {
+    let gram_jobs = jobs(Epilogue::Product { gain: 1e-8 });
+    let distance_jobs = jobs(Epilogue::Distance {
         close: 0.01,
         curve: Curve::Squared {
             offset: 0.0,
@@ -69,24 +69,24 @@ fn bench_operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
             .throughput(Throughput::Elements(throughput as u64))
             .bench_function(name, |bencher| bencher.iter(|| work().unwrap()));
     };
-    let values = LAYERS * tile.len();
+    let stack_entries = LAYERS * tile.len();
     let start_column = 0;
     let with_totals = false;
     let lesser_values_elsewhere = 0;
     bench("survey", LAYERS * SAMPLES * FEATURES, &mut || {
         cpu.survey(&sources, RowNorm::None).map(drop)
     });
-    bench("gram tile", 2 * values * FEATURES, &mut || {
-        cpu.fill(&grams, &tile, &mut stack, start_column)
+    bench("gram tile", 2 * stack_entries * FEATURES, &mut || {
+        cpu.fill(&gram_jobs, &tile, &mut stack, start_column)
     });
-    bench("distance tile", 2 * values * FEATURES, &mut || {
-        cpu.fill(&distances, &tile, &mut stack, start_column)
+    bench("distance tile", 2 * stack_entries * FEATURES, &mut || {
+        cpu.fill(&distance_jobs, &tile, &mut stack, start_column)
     });
-    bench("accumulate", values * (LAYERS + 1), &mut || {
+    bench("accumulate", stack_entries * (LAYERS + 1), &mut || {
         cpu.accumulate(&stack, 0..tile.len(), Slots::Triangle(LAYERS), with_totals)
             .map(drop)
     });
-    bench("rank", values, &mut || {
+    bench("rank", stack_entries, &mut || {
         cpu.rank(&mut stack, tile.len(), lesser_values_elsewhere, tile.len() as u64)
             .map(drop)
     });
@@ -98,7 +98,7 @@ fn bench_operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
     Ok(())
 }
 
-/// repsim's eigen-solver beside the general one, on a covariance matrix and on one thread.
+/// repsim's own eigen-solver beside the general one of `repsim_linalg`, on a covariance matrix and on one thread.
 fn bench_eigen(criterion: &mut Criterion) {
     let x = noise(3, SAMPLES, FEATURES);
     let gram = x.t().dot(&x);

@@ -1,5 +1,5 @@
-//! Times repsim on a GPU after start-up, for `scripts/bench`: from files to host results, and with the
-//! data resident. It prints the seconds as JSON.
+//! Times repsim on a GPU after start-up, for `scripts/bench`: from files to results on the host, and with the
+//! inputs *resident*, that is already on the GPU. It prints the seconds as JSON.
 //!
 //! Usage: `warm REPEATS PRECISION MEASURE FOLDER`, or `warm REPEATS PRECISION KIND X W SIGMA`, where X and
 //! W are batches. Inputs are f32.
@@ -65,7 +65,10 @@ fn open_layers(folder: &str) -> repsim::Result<Vec<Layer<'static>>> {
 }
 
 fn time_zoo(stream: &Arc<CudaStream>, repeats: usize, request: &Request, folder: &str) -> Result<Timings> {
-    let score = |layers: &[Layer]| repsim_parity::score(layers, 0, request.clone(), &HARDWARE, None);
+    // All pairs of layers are scored, in tiles of the planner's choice.
+    let against = 0;
+    let tile = None;
+    let score = |layers: &[Layer]| repsim_parity::score(layers, against, request.clone(), &HARDWARE, tile);
     let from_files = median_seconds(repeats, || score(&open_layers(folder)?))?;
 
     let mut buffers = Vec::new();
@@ -96,7 +99,9 @@ fn time_matrices(
         w: Some(NamedLayer::new("W", Layer::new(w.at(index)))),
     };
     let from_files = median_seconds(repeats, || {
-        let items = Vec::from_iter((0..x.samples()).map(item));
+        // The first axis of a batch counts its matrices.
+        let batch_len = x.samples();
+        let items = Vec::from_iter((0..batch_len).map(item));
         let is_condensed = false;
         MatrixRun::new(
             matrix,

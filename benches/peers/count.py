@@ -36,6 +36,7 @@ def positive(text: str) -> int:
 def make_sparse_inputs(work: Work, root: Path) -> None:
     """No kernel reads the values, so all layers are links to one sparse .npy file, which holds only its header."""
     shape = (work.count, work.samples, work.features) if work.is_matrix else (work.samples, work.features)
+    # With its newline and the 10 bytes before it, the description fills a header of 128 bytes.
     description = repr({"descr": "<f4", "fortran_order": False, "shape": shape}).ljust(117) + "\n"
     header = b"\x93NUMPY\x01\x00" + len(description).to_bytes(2, "little") + description.encode()
 

@@ -1,4 +1,4 @@
-"""A corner of each GPU row's result, by the textbook and in f64. Every tool's error is taken against it."""
+"""The top left corner of each GPU benchmark's result, by the textbook in f64. Errors are measured against it."""
 
 from collections.abc import Callable
 from pathlib import Path

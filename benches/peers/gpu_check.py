@@ -27,7 +27,7 @@ EXAMPLE = CHECKOUT / "examples/zoo"
 # Each measure's tolerance at f32, against the CPU at f64.
 TOLERANCES = {"cka": 1e-5, "cka-debiased": 1e-5, "rsa-cosine-spearman": 2e-5, "procrustes": 1e-5}
 # The tolerance of cka-debiased at f16.
-HALF_CKA_TOLERANCE = 5e-4
+F16_CKA_TOLERANCE = 5e-4
 # A GPU in exclusive-process mode takes one process at a time, so nothing here runs side by side.
 GPU = ("--device", "cuda:0")
 
@@ -101,7 +101,7 @@ class Step:
         return float(np.abs(first_scores - second_scores).max())
 
     def agreement(self, *zoo: object) -> str:
-        """Score into `gpu`, and compare that with the CPU at f64."""
+        """Score on the GPU into the folder `gpu`, and compare that with the CPU at f64."""
         self.score("cpu", *zoo, "-m", ",".join(TOLERANCES), "--device", "cpu", "--precision", "f64")
         self.score("gpu", *zoo, "-m", ",".join(TOLERANCES), *GPU)
         errors = {}
@@ -135,7 +135,8 @@ def same_bits(step: Step) -> str:
     step.score("second", *run)
     step.score_in_shards("shards", *run)
     step.require_same_bits("first", "second")
-    # Without shuffles, f32 takes the tensor cores and other batches.
+    # A run at f32 without permutations takes other code: it uses the tensor cores, and batches its products
+    # differently.
     run = [step.zoo(6, 1000, 256), "-m", "cka,rsa-euclidean-pearson,rsa", "--bootstrap", 40, "--seed", 0, *GPU]
     step.score("resampled", *run)
     step.score_in_shards("resampled-shards", *run)
@@ -151,7 +152,7 @@ def many_layers(step: Step) -> str:
     run = [work.folder(step.folder), "-m", "cka-debiased", "--route", "gram"]
     step.score("cpu", *run, "--device", "cpu", "--precision", "f64")
     errors = []
-    for precision, tolerance in {"f16": HALF_CKA_TOLERANCE, "f32": TOLERANCES["cka-debiased"]}.items():
+    for precision, tolerance in {"f16": F16_CKA_TOLERANCE, "f32": TOLERANCES["cka-debiased"]}.items():
         step.score(precision, *run, "--precision", precision, *GPU)
         error = step.largest_difference(precision, "cpu", "cka-debiased")
         if not error <= tolerance:
@@ -163,7 +164,7 @@ def many_layers(step: Step) -> str:
 
 
 def streaming(step: Step) -> str:
-    """The zoo is over twice the budget. Only `score` keeps to the budget, so the shards may cache all of it."""
+    """The zoo is over twice `--gpu-memory`, so `score` streams it. `work` is not given that flag, and may cache it."""
     run = [step.zoo(24, 2100, 384), "--route", "gram", "--gpu-memory", "160KiB" if step.tiny else "32MiB"]
     agreement = step.agreement(*run)
     step.score_in_shards("cached", *run, "-m", ",".join(TOLERANCES), *GPU)
@@ -224,11 +225,12 @@ CHECKS = {
     "ridge": Check(ridge, "runs", 0.05),
     "tensors": Check(tensors, "runs", 0.05),
     "memcheck": Check(sanitizer("memcheck", "f32,f16", "--track-stream-ordered-races", "all"), "memcheck", 0.1),
-    # initcheck must watch cuBLAS's kernels too, or their results would count as never written. It does not
-    # see the tensor stores that cuBLAS may use for f16 operands, which f32 has too.
+    # initcheck must watch cuBLAS's kernels too, or their results would count as never written. It runs at f64,
+    # since it does not see the tensor stores that cuBLAS may use for f16 operands. f32 is split into such operands too.
     "initcheck": Check(sanitizer("initcheck", "f64"), "initcheck", 0.1),
-    # Only repsim's own kernels, which are named for their precision: cuBLAS's would take most of the time. With
-    # such a filter the tool crashes in cuBLAS's kernels for f16 operands, under PyTorch too, so this runs at f64.
+    # cuBLAS's kernels would take most of the time, so racecheck watches only repsim's, whose names end in their
+    # precision. With such a filter the tool crashes in cuBLAS's kernels for f16 operands, under PyTorch too, so this
+    # runs at f64.
     "racecheck": Check(sanitizer("racecheck", "f64", "--kernel-name", "regex=_f64$"), "racecheck", 0.3),
 }
 # The steps of each subcommand. All the benchmarks are one step.
@@ -304,8 +306,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_intermixed_args()
 
     has_subcommand = bool(options.words) and options.words[0] in SUBCOMMANDS
-    offered = SUBCOMMANDS[options.words[0]] if has_subcommand else EVERY_STEP
-    options.steps = [name for name in offered if not options.only or name in options.only]
+    possible_steps = SUBCOMMANDS[options.words[0]] if has_subcommand else EVERY_STEP
+    options.steps = [name for name in possible_steps if not options.only or name in options.only]
     options.rows = options.words[1:] if has_subcommand else options.words
     options.binaries = options.binaries.resolve()
     if unknown := [word for word in options.rows if word not in rows]:

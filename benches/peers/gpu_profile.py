@@ -49,7 +49,7 @@ def make_layers(work: Work) -> Tensor:
 
 
 def repsim_call(work: Work, layers: Tensor) -> Callable[[], object]:
-    """Python takes the inputs of a matrix through the host, and no batch of them."""
+    """For a matrix, the Python package takes one X and one W, through the host. So it gets the first of each batch."""
     if work.is_matrix:
         x, w = layers[:, 0].cpu()
         return partial(rs.kernel_distance, x, w, work.sigma, device="cuda:0")
@@ -63,7 +63,7 @@ def warm_milliseconds(call: Callable[[], object]) -> float:
 
 
 def trace(call: Callable[[], object]) -> list[Span]:
-    """What the GPU did, between two marks for the call's start and end."""
+    """What the GPU did, in order of time. Two spans of no length mark the call's start and end."""
     activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
     with (
         torch.profiler.profile(activities=activities, acc_events=True) as profiler,

@@ -47,8 +47,8 @@ def tensors(layers: list[NDArray[Any]]) -> tuple[list[Any], list[Any]]:
 def main() -> None:
     random = np.random.default_rng(0)
     shared = random.normal(size=(200, 24))
-    kinds = (np.float32, np.float16, np.float64)
-    layers = [(shared + random.normal(size=shared.shape)).astype(kind) for kind in kinds]
+    dtypes = (np.float32, np.float16, np.float64)
+    layers = [(shared + random.normal(size=shared.shape)).astype(dtype) for dtype in dtypes]
     uses_driver = "--driver" in sys.argv
     if uses_driver:
         on_gpu = [DriverArray(layer) for layer in layers]
@@ -58,15 +58,15 @@ def main() -> None:
     gpu_zoo = dict(zip("abc", on_gpu, strict=True))
     host_zoo = dict(zip("abc", on_host, strict=True))
 
-    names_measures = len(sys.argv) > 1 and not sys.argv[-1].startswith("-")
-    measures = sys.argv[-1].split(",") if names_measures else list(TOLERANCES)
+    has_measures_argument = len(sys.argv) > 1 and not sys.argv[-1].startswith("-")
+    measures = sys.argv[-1].split(",") if has_measures_argument else list(TOLERANCES)
     scores = rs.score(gpu_zoo, measures)
     expected = rs.score(host_zoo, measures, device="cpu", precision="f64")
     errors = {measure: np.abs(scores[measure] - expected[measure]).max() for measure in measures}
     if wrong := [measure for measure, error in errors.items() if not error <= TOLERANCES[measure]]:
         sys.exit(f"{wrong[0]} is off by {errors[wrong[0]]:.1e}")
 
-    # The first call set the GPU up, the second finds it warm, and the third must take its memory again.
+    # The call above set the GPU up. The next finds it warm, and the last must allocate its memory again.
     for releases in (False, True):
         if releases:
             rs.release_gpu_memory()

@@ -1,8 +1,9 @@
-"""Run one peer on one work, in a process of its own.
+"""Run one peer (a tool that repsim is compared with) on one work (a row of the benchmark), in a process of its own.
 
-Usage: peer.py PEER DEVICE REPEATS WORK_AS_JSON DATA OUT.npy. It prints its seconds, less its imports, as
-JSON. With REPEATS above 0 it prints the medians of that many further runs, and takes the way that suits a GPU
-even if DEVICE is the CPU.
+Usage: peer.py PEER DEVICE REPEATS WORK_AS_JSON DATA OUT.npy. It prints the seconds of one run, without the imports, as
+JSON. REPEATS is above 0 for the GPU's table. It then also prints the medians of that many warm runs, and sets `as_gpu`,
+which picks the code that is written for a GPU even if DEVICE is the CPU. The PEER "gemm" only measures the device's
+rate of matrix products.
 """
 
 import importlib
@@ -19,13 +20,14 @@ import numpy as np
 import with_neighbours
 import with_numpy
 from seeded import Values
-from works import NEIGHBOURS, TORCH_PRECISIONS, Work
+from works import NEIGHBOUR_MEASURES, TORCH_PRECISIONS, Work
 
 # shesha is timed on this many resamples, and its time is scaled up.
 SHESHA_RESAMPLES = 20
 # The exit status if the peer's package is missing.
 NOT_INSTALLED = 3
-# A peer that takes this long has no start-up worth taking out, and time on a GPU is scarce, so it runs only once.
+# A peer whose first run takes longer than this gets no warm runs. Its start-up hardly counts, and time on a GPU is
+# scarce.
 SLOW_SECONDS = 30
 
 
@@ -90,6 +92,7 @@ def with_scikit_learn(work: Work) -> Compute:
     def compute(batches: list[Values]) -> Values:
         x, w = (batch[0] for batch in batches)
         kernel: Values = rbf_kernel(x, w, gamma=0.5 / work.sigma**2)
+        # The distance is √(2 − 2·kernel).
         kernel *= -2
         kernel += 2
         return np.asarray(np.sqrt(kernel, out=kernel))
@@ -148,11 +151,12 @@ def ridge(name: str, layers: list[Values], targets: Values) -> Values:
         from sklearn.linear_model import RidgeCV
     options = {"fit_intercept": True} if name == "himalaya" else {"alpha_per_target": True}
 
-    def score(x: Values, is_held: Any) -> float:
-        train = x[~is_held]
-        # These layers have no massive column, so repsim's grid too has just the eight usual decades.
-        model = RidgeCV(alphas=np.logspace(-3, 4, 8) * train.var(axis=0).sum(), **options).fit(train, targets[~is_held])
-        a, b = (values - values.mean(axis=0) for values in (model.predict(x[is_held]), targets[is_held]))
+    def score(x: Values, is_test: Any) -> float:
+        train = x[~is_test]
+        # These are the eight penalties that repsim tries too, since the seeded layers have no massive column.
+        model = RidgeCV(alphas=np.logspace(-3, 4, 8) * train.var(axis=0).sum(), **options).fit(train, targets[~is_test])
+        # The score is the mean over the targets of the correlation between the predictions, a, and the truth, b.
+        a, b = (values - values.mean(axis=0) for values in (model.predict(x[is_test]), targets[is_test]))
         return float(np.mean((a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0))))
 
     folds = np.arange(len(targets)) % 5
@@ -169,7 +173,7 @@ def choose(name: str, work: Work, data: Path, device: str, as_gpu: bool) -> Peer
         # Importing here keeps the import out of the timing.
         importlib.import_module("himalaya.ridge" if name == "himalaya" else "sklearn.linear_model")
         return Peer(load_arrays, lambda layers: ridge(name, layers, np.load(work.target_file(data))))
-    if work.task in NEIGHBOURS and work.task != "mutual-knn":
+    if work.task in NEIGHBOUR_MEASURES and work.task != "mutual-knn":
         return Peer(lambda: files, lambda files: with_neighbours.run(work, files))
     if name == "numpy":
         return Peer(lambda: files, lambda files: with_numpy.run(work, files))
@@ -188,7 +192,7 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def median(work: Callable[[], object], repeats: int) -> float:
+def median_seconds(work: Callable[[], object], repeats: int) -> float:
     return statistics.median(timed(work) for _ in range(repeats))
 
 
@@ -202,6 +206,7 @@ def gemm_rate(device: str, precision: str, size: int, as_gpu: bool) -> float:
     import torch
 
     a, b = torch.randn((2, size, size), device=device).to(torch.half if precision == "f16" else torch.float)
+    # Reading one entry waits for the GPU to finish.
     return 2 * size**3 / min(timed(lambda: (a @ b)[0, 0].item()) for _ in range(10))
 
 
@@ -227,9 +232,9 @@ def main() -> None:
     if repeats and seconds["work"] > SLOW_SECONDS:
         seconds["files"] = seconds["work"]
     elif repeats:
-        seconds["files"] = median(from_files, repeats)
+        seconds["files"] = median_seconds(from_files, repeats)
         loaded = peer.load()
-        seconds["resident"] = median(lambda: peer.compute(loaded), repeats)
+        seconds["resident"] = median_seconds(lambda: peer.compute(loaded), repeats)
     print(json.dumps(seconds))
 
 

@@ -15,6 +15,8 @@ from scipy import stats
 
 Values = NDArray[np.float64]
 
+# The next three are as in repsim-engine's best_layer.rs. DRAWS simulated errors estimate a p-value, if FEWEST_DRAWS of
+# them reach the observed lead. BERGER_BOOS_BETA is the probability of wrongly ruling out a model's truly best layer.
 DRAWS = 8192
 FEWEST_DRAWS = 20
 BERGER_BOOS_BETA = 1e-5
@@ -43,8 +45,8 @@ def study(models: int, layers: int, subjects: int) -> rs.Results:
 def contending_layers(means: Values, deviations: Values, ruled_out_t: float) -> NDArray[np.intp]:
     """The layers of one model that may truly be its best: those that are not far below its best mean."""
     best = means.argmax()
-    errors = np.linalg.norm(deviations[best] - deviations, axis=1)
-    return np.flatnonzero(means[best] - means <= ruled_out_t * errors)
+    standard_errors = np.linalg.norm(deviations[best] - deviations, axis=1)
+    return np.flatnonzero(means[best] - means <= ruled_out_t * standard_errors)
 
 
 def comparisons_in_numpy(scores: Values) -> Values:
@@ -52,17 +54,22 @@ def comparisons_in_numpy(scores: Values) -> Values:
     _, layers, subjects = scores.shape
     scores = scores[np.argsort(-scores.mean(2).max(1))]
     means = scores.mean(2)
+    # These are scaled so that their norm over the subjects is the standard error of the mean.
     deviations = (scores - means[..., None]) / np.sqrt(subjects * (subjects - 1))
 
     # Simulated errors of the means, with the layers' correlations.
     directions = np.random.default_rng(0).standard_normal((subjects, DRAWS), np.float32)
     draws = deviations.astype(np.float32) @ (directions / np.linalg.norm(directions, axis=0))
 
-    # A pair's lead is the largest, over the first model's layers, of the least paired t over the second's.
+    # A pair of models has a paired t for each pair of their layers. Each layer of the first model takes its least t
+    # against the second's layers, and the pair's lead is the largest of those.
     pairs = list(combinations(range(len(scores)), 2))
-    errors = [np.linalg.norm(deviations[a, :, None] - deviations[b], axis=2) for a, b in pairs]
+    standard_errors = [np.linalg.norm(deviations[a, :, None] - deviations[b], axis=2) for a, b in pairs]
     leads = np.array(
-        [((means[a, :, None] - means[b]) / error).min(1).max() for (a, b), error in zip(pairs, errors, strict=True)]
+        [
+            ((means[a, :, None] - means[b]) / error).min(1).max()
+            for (a, b), error in zip(pairs, standard_errors, strict=True)
+        ]
     )
 
     ruled_out_t = stats.t.isf(BERGER_BOOS_BETA / layers, subjects - 1)
@@ -73,11 +80,14 @@ def comparisons_in_numpy(scores: Values) -> Values:
     p_values: Values = layers * unadjusted
     for pair in np.flatnonzero(p_values * DRAWS >= FEWEST_DRAWS):
         a, b = pairs[pair]
+        # The draws come from unit directions, so the lead is turned from a t into a cosine with such a direction.
         cosine = leads[pair] / np.sqrt(leads[pair] ** 2 + subjects - 1)
-        thresholds = (cosine * errors[pair]).astype(np.float32)
+        thresholds = (cosine * standard_errors[pair]).astype(np.float32)
         reached = max((draws[a] > draws[b, rival] + thresholds[:, rival, None]).any(0).sum() for rival in contenders[b])
+        # Too few draws give no estimate, so twice their limit serves as an upper bound.
         share = (reached if reached >= FEWEST_DRAWS else 2 * FEWEST_DRAWS) / DRAWS
         p_values[pair] = np.clip(share, unadjusted[pair], p_values[pair])
+    # The test is two-sided.
     return np.minimum(2 * p_values, 1)
 
 

@@ -16,9 +16,10 @@ import exact
 import numpy as np
 from peer import NOT_INSTALLED, SHESHA_RESAMPLES
 from seeded import Values, make_data
-from works import APART, FIRST, PLAIN, TORCH_PRECISIONS, WORKS, Work
+from works import REPSIM_APART, REPSIM_FIRST_MEASURE, REPSIM_PLAIN, TORCH_PRECISIONS, WORKS, Work
 
-# A child's peak memory counts its parent's too, so a small parent starts it.
+# A process's peak memory includes what its parent held when it started. So this small script starts each command, and
+# prints its time and peak memory.
 LAUNCHER = """
 import json, os, sys, time
 start = time.perf_counter()
@@ -32,7 +33,9 @@ CHUNK = 1 << 24
 # A peer that takes over this many times as long as repsim runs only once.
 SLOW_RATIO = 20
 
-# One run's seconds, under the keys of COLUMNS, and its peak memory, under "mib".
+# What one run measured. In seconds: "whole" for the whole process, "work" for a peer's first run without its imports,
+# and "files" and "resident" for a warm run from files or with the data on the GPU. Also "mib" for the peak memory,
+# "error" for the error against exact.py, and "rate" for the flops per second of the peer "gemm".
 Figures = dict[str, float]
 
 
@@ -62,7 +65,7 @@ class Bench:
     repeats: int
     deadline: float
     failures: int = 0
-    #: A GPU's rate of products, by precision.
+    #: The device's flops per second in a large matrix product (a GEMM), by precision.
     rates: dict[str, float] = field(default_factory=dict)
 
     def measure(self, command: list[object], share: float = 1) -> Figures:
@@ -94,7 +97,7 @@ class Bench:
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir()
         device = "cuda:0" if self.device == "cuda" else "cpu"
-        if PLAIN in work.peers:
+        if REPSIM_PLAIN in work.peers:
             flags += ("--threads", 1)
         figures = self.measure([self.binaries / "repsim", *work.arguments(self.data, out), "--device", device, *flags])
         if self.device == "cuda":
@@ -106,29 +109,31 @@ class Bench:
                 print(f"{work.name}: the warm runs gave no figures: {reason}", file=sys.stderr)
         return figures
 
-    def apart(self, work: Work) -> Figures:
+    def repsim_apart(self, work: Work) -> Figures:
         """Run repsim once for each of the work's measures."""
         runs = [self.repsim(replace(work, task=task)) for task in work.task.split(",")]
         return {"whole": sum(run["whole"] for run in runs), "mib": max(run["mib"] for run in runs)}
 
     def peer(self, name: str, work: Work) -> Figures:
-        if name == APART:
-            return self.apart(work)
-        if name == FIRST:
+        if name == REPSIM_APART:
+            return self.repsim_apart(work)
+        if name == REPSIM_FIRST_MEASURE:
             return self.repsim(replace(work, task=work.task.split(",")[0]))
-        if name == PLAIN:
+        if name == REPSIM_PLAIN:
             return self.repsim(replace(work, inference=""))
 
         out = self.data / "peer-result.npy"
+        # Only the GPU's table has warm runs.
         repeats = self.repeats if self.device == "cuda" else 0
         out.unlink(missing_ok=True)
         script = Path(__file__).with_name("peer.py")
         fields = json.dumps(asdict(work))
-        # A peer that is slow leaves time for the next.
-        share = 1 if name in ("gemm", *work.peers[-1:]) else 0.6
+        # A peer may take only part of the time left, so that the next one gets some. The last may take it all.
+        is_last = name in ("gemm", *work.peers[-1:])
+        share = 1 if is_last else 0.6
         figures = self.measure([sys.executable, script, name, self.peer_device, repeats, fields, self.data, out], share)
         if work.resamples and name != "gemm":
-            # shesha ran only a few resamples, so its time is scaled up.
+            # The only peer of a row with resamples is shesha. It ran only a few of them, so its time is scaled up.
             extra_seconds = figures["work"] * (work.resamples / SHESHA_RESAMPLES - 1)
             figures |= {"work": figures["work"] + extra_seconds, "whole": figures["whole"] + extra_seconds}
         return figures
@@ -151,8 +156,8 @@ class Bench:
         """The largest difference between the last results of repsim and of a peer."""
         peer_values = self.last_result(name).reshape(-1)
         if work.resamples:
-            # The resamples are not the same ones, and shesha's estimator is its own, so this compares
-            # its mean with that of repsim's copy of it.
+            # shesha has formulas of its own, so its mean is compared with that of `--compat shesha`. The two draw
+            # different resamples, so the tolerance comes from their standard deviation.
             flags = ["-m", work.task, "--compat", "shesha", "--bootstrap", str(SHESHA_RESAMPLES), "--json"]
             printed = subprocess.check_output([self.binaries / "repsim", "compare", *work.files(self.data), *flags])
             (score,) = json.loads(printed).values()
@@ -161,7 +166,7 @@ class Bench:
         else:
             repsim_values = self.last_result("repsim").reshape(-1)
             tolerance = 5e-3 if work.precision == "f16" else 1e-3
-        # himalaya chooses its penalties by inner folds, so its scores are near, and not the same.
+        # himalaya chooses its penalties by inner folds, so its scores only come near repsim's.
         if name == "himalaya":
             tolerance = 0.02
 
@@ -175,7 +180,10 @@ class Bench:
         return f"{worst:.0e}"
 
     def rounds(self, work: Work, corner: exact.Exact | None) -> tuple[dict[str, list[Figures]], dict[str, str]]:
-        """Run the tools in turn, several times. Gives each tool's runs, and the note for its last column."""
+        """Run the tools in turn, several times. Gives each tool's runs, and the note for its last column.
+
+        `corner` is a part of the result that was computed exactly, if errors are to be measured.
+        """
         runs: dict[str, list[Figures]] = {name: [] for name in ("repsim", *work.peers)}
         notes: dict[str, str] = {}
         # On a GPU each process repeats the work itself, after its start-up.
@@ -190,7 +198,7 @@ class Bench:
                     tool_runs.append(figures)
                     if corner is not None:
                         figures["error"] = exact.error(self.last_result(name), corner)
-                    if is_first and name not in ("repsim", APART, FIRST, PLAIN):
+                    if is_first and name not in ("repsim", REPSIM_APART, REPSIM_FIRST_MEASURE, REPSIM_PLAIN):
                         notes[name] = self.difference(name, work)
                 except NotMeasuredError as reason:
                     notes[name] = str(reason)
@@ -206,8 +214,8 @@ class Bench:
             return f"GEMM rate {reason}"
         return f"{work.flops() / rate / seconds:.0%} of {rate / 1e9:,.0f} GFLOP/s"
 
-    def row(self, work: Work, end: float, share: float) -> None:
-        """Measure and print a row. Its runs may take `share` of the time from when its data are made until `end`."""
+    def print_row(self, work: Work, end: float, share: float) -> None:
+        """Measure and print a row. Once its data are made, its runs may take `share` of the time left until `end`."""
         if time.monotonic() >= end:
             raise NotMeasuredError("out of time")
         make_data(work, self.data)
@@ -245,7 +253,7 @@ def cell(key: str, runs: list[Figures], repsim_runs: list[Figures] | None) -> st
     if repsim_runs is None:
         return seconds
 
-    # repsim has no imports to take out.
+    # repsim has no imports to take out, so a peer's time without imports is set against repsim's whole time.
     repsim_key = "whole" if key == "work" else key
     rounds = zip(runs, repsim_runs, strict=False)
     ratios = [run[key] / repsim_run[repsim_key] for run, repsim_run in rounds if repsim_key in repsim_run]
@@ -279,13 +287,14 @@ def main() -> None:
     if options.peer:
         works = [replace(work, peers=tuple(peer for peer in work.peers if peer in options.peer)) for work in works]
 
-    # repsim runs cold and then warm, and each peer once.
+    # The time is shared out by the number of processes in a row: two for repsim, cold and warm, and one for each peer.
     processes = [2 + len(work.peers) for work in works]
     for done, work in enumerate(works):
-        # This row's processes count double, so that a slow row can finish. One that hangs still leaves time over.
+        # This row's processes count double, so that a slow row can finish. A row that hangs still leaves time for the
+        # rest.
         share = 2 * processes[done] / (2 * processes[done] + sum(processes[done + 1 :]))
         try:
-            bench.row(work.tiny() if options.tiny else work, deadline, share)
+            bench.print_row(work.tiny() if options.tiny else work, deadline, share)
         except (NotMeasuredError, OSError, MemoryError, ValueError) as error:
             bench.failures += 1
             print(f"| {work.name} |" + " |" * (len(titles) - 2), f"FAILED: {error} |", flush=True)

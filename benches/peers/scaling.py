@@ -30,7 +30,7 @@ def score(bench: Bench, zoo: Path, *flags: object) -> dict[str, float]:
     return bench.measure([bench.binaries / "repsim", "--quiet", "score", zoo, "--out", bench.data / "scaling", *flags])
 
 
-def measured(bench: Bench) -> None:
+def print_measured_table(bench: Bench) -> None:
     print("| Zoo | Planned flops | Time | GFLOP/s | Peak MiB |\n|---|---|---|---|---|")
     for layers, samples in [(24, 1200), (240, 1200), (24, 12000)]:
         work = Work("", "cka-debiased", layers, samples, 256, peers=())
@@ -45,8 +45,8 @@ def measured(bench: Bench) -> None:
         print(f"| {size} | {flops:.2e} | {seconds:.3g} s | {flops / seconds / 1e9:.0f} | {peak:.0f} |", flush=True)
 
 
-def predicted(bench: Bench) -> None:
-    """The planner reads only headers, so each zoo is one stack in a sparse file."""
+def print_predicted_table(bench: Bench) -> None:
+    """The planner reads only headers, so each zoo is one array of all layers, in a sparse file that holds no values."""
     print("\n| Layers | Samples | Activations | Flops | Memory | Disk | Disk for `rsa` |\n" + "|---" * 7 + "|")
     stack = bench.data / "hole.npy"
     for layers in [100, 1000, 10_000]:
@@ -75,8 +75,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("target/bench-data"))
     options = parser.parse_args()
     bench = Bench(options.binaries, options.data, "cpu", "cpu", repeats=3, deadline=time.monotonic() + 86400)
-    measured(bench)
-    predicted(bench)
+    print_measured_table(bench)
+    print_predicted_table(bench)
     shutil.rmtree(options.data / "scaling")
 
 

@@ -13,7 +13,7 @@ Values = NDArray[np.float32]
 def make_data(work: Work, root: Path) -> None:
     make_layers(work, root)
     if work.targets and not work.target_file(root).exists():
-        # Targets are mixtures of the first layer's features, with noise that ranges from as strong to four times that.
+        # Targets are mixtures of the first layer's features, with noise of one to four times the signal's strength.
         random = np.random.default_rng(0)
         layer = np.load(work.files(root)[0])
         signal = layer @ random.standard_normal((work.features, work.targets), dtype=np.float32)

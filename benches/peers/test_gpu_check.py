@@ -34,7 +34,10 @@ def test_a_peers_gpu_branch_agrees_with_numpy(work, name, tmp_path):
 
 
 def gpu_check(folder, sanitizer, *arguments):
-    """Run gpu-check on an emulated exclusive GPU, with a script for a sanitizer. Gives its status and table rows."""
+    """Run gpu-check on an emulated exclusive GPU, and give its status and table rows.
+
+    `sanitizer` is a shell script that stands in for compute-sanitizer.
+    """
     (folder / "compute-sanitizer").write_text(f"#!/bin/sh\n{sanitizer}\n")
     (folder / "compute-sanitizer").chmod(0o755)
     variables = {"OUT": folder / "out", "PATH": f"{folder}:{os.environ['PATH']}", "PYTHON": sys.executable}

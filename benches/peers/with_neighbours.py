@@ -1,4 +1,8 @@
-"""The further measures of neighbours in NumPy: one search for each layer, and then all earlier layers at once."""
+"""The measures of nearest neighbours in NumPy, except for mutual-knn, which is in with_numpy.py.
+
+Each layer is searched once. A measure's method then scores one layer, "this layer", against itself and all earlier
+layers at once. "The other layer" is any one of those, and they lie along the first axis of the arrays.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +14,7 @@ from seeded import Values
 from with_numpy import unit_gram
 from works import Work
 
+# The number of neighbours of each sample.
 K = 10
 Array = NDArray[Any]
 
@@ -21,14 +26,17 @@ class Neighbours:
         n = self.n = work.samples
         self.indices = np.empty((work.count, n, K), np.intp)
         self.cosines = np.empty((work.count, n, K), np.float32)
-        self.grams = np.empty((work.count if work.task == "second-order-cosine" else 0, n * n), np.float32)
+        keeps_grams = work.task == "second-order-cosine"
+        self.grams = np.empty((work.count if keeps_grams else 0, n * n), np.float32)
         for index, file in enumerate(files):
             gram = unit_gram(file)
+            # −2 is below every cosine, so no sample is its own neighbour.
             np.fill_diagonal(gram, -2)
             indices = np.argpartition(gram, n - K)[:, n - K :] + n * np.arange(n)[:, None]
             self.indices[index] = np.take_along_axis(indices, np.argsort(-gram.take(indices)), 1)
             self.cosines[index] = gram.take(self.indices[index])
-            self.grams[index : index + 1] = gram.ravel()
+            if keeps_grams:
+                self.grams[index] = gram.ravel()
         # For each pair (i, j) in `indices`, the index of (j, i).
         self.transposed = self.indices % n * n + self.indices // n
 
@@ -52,10 +60,12 @@ class Neighbours:
         r = np.arange(K + 1)[:, None]
         s = np.arange(1, K + 1)
         terms = ((r > 0) * 2 / ((1 + abs(r - s)) * (r + s))).astype(np.float32).ravel()
+        # `terms` is flat, with the index K·r + (s − 1). The product with ones sums over a sample's neighbours.
         sums = terms.take(K * ranks + np.arange(K, dtype=np.uint8)) @ np.ones(K, np.float32)
 
         # The sum is largest if the shared neighbours come first in both layers.
         shared = np.count_nonzero(ranks, axis=2)
+        # With no shared neighbour the sum is 0, and the leading 1 avoids 0 / 0.
         largest_sums = np.append(1, np.cumsum(1 / s)).take(shared)
         return np.asarray((sums / largest_sums).mean(1))
 
@@ -82,7 +92,7 @@ class Neighbours:
         return np.asarray(self.table(layer, np.array(True)).take(self.transposed[layer]))
 
     def cycle_knn(self, layer: int) -> Array:
-        """This layer's row of scores, against all layers."""
+        """This layer's scores against all layers, later ones too, since the measure is not symmetric."""
         return np.asarray(self.table(layer, np.array(True)).take(self.transposed).any(2).mean(1))
 
     def cknna(self, layer: int, is_mutual: Array) -> Array:

@@ -28,7 +28,8 @@ def cka(work: Work, files: list[Path]) -> Values:
         layer = centred(file)
         np.matmul(layer, layer.T, out=gram)
         if work.task == "cka-debiased":
-            # A centred Gram's rows sum to minus its diagonal once that is taken out.
+            # U-centring needs each row's sum without its diagonal entry. A centred Gram matrix's rows sum to 0, so that
+            # sum is minus the diagonal entry.
             offsets = (gram.trace() / (2 * (n - 1)) - gram.diagonal()) / (n - 2)
             gram -= offsets
             gram -= offsets[:, None]
@@ -37,21 +38,23 @@ def cka(work: Work, files: list[Path]) -> Values:
 
 
 def kernel_cosines(work: Work, files: list[Path]) -> Values:
-    """For cka-rbf and the distance correlation, in place."""
+    """cka-rbf or the distance correlation. Each layer's matrix is built and double-centred in place."""
     upper = ~np.tri(work.samples, dtype=bool)
     kernels = np.empty((work.count, work.samples, work.samples), np.float32)
     for file, kernel in zip(files, kernels, strict=True):
         layer = centred(file)
         np.matmul(layer, layer.T, out=kernel)
-        halves = kernel.diagonal() / 2
-        # This leaves half of each squared distance, a factor that neither measure minds.
-        np.subtract(halves, kernel, out=kernel)
-        kernel += halves[:, None]
+        half_squared_norms = kernel.diagonal() / 2
+        # This leaves half of each squared distance, and neither measure depends on that factor.
+        np.subtract(half_squared_norms, kernel, out=kernel)
+        kernel += half_squared_norms[:, None]
         if work.task == "cka-rbf":
             distances = kernel[upper]
             middle = len(distances) // 2
             distances.partition(middle)
-            kernel *= -1 / (distances[middle] + distances[: middle + len(distances) % 2].max())
+            # The sum of the two middle values. If the count is odd, both are the same one.
+            twice_median = distances[middle] + distances[: middle + len(distances) % 2].max()
+            kernel *= -1 / twice_median
             np.exp(kernel, out=kernel)
         else:
             np.sqrt(np.maximum(kernel, 0, out=kernel), out=kernel)
@@ -64,19 +67,21 @@ def kernel_cosines(work: Work, files: list[Path]) -> Values:
 
 
 def unit_gram(file: Path) -> Values:
+    """The cosines between all rows of a layer."""
     layer: Values = np.load(file)
     layer /= np.sqrt(np.einsum("ij,ij->i", layer, layer))[:, None]
     return layer @ layer.T
 
 
 def mutual_knn(work: Work, files: list[Path]) -> Values:
-    """Each layer's neighbours become a mask, in which the earlier layers' are looked up."""
+    """Each layer's neighbours are marked in a flat n × n mask, in which those of the earlier layers are looked up."""
     n = work.samples
     k = 10
     neighbours = np.empty((work.count, n * k), np.intp)
     shared = np.empty((work.count, work.count), np.float32)
     for index, file in enumerate(files):
         gram = unit_gram(file)
+        # −2 is below every cosine, so no sample is its own neighbour.
         np.fill_diagonal(gram, -2)
         neighbours[index] = (np.argpartition(gram, n - k)[:, n - k :] + n * np.arange(n)[:, None]).ravel()
         mask = np.zeros(n * n, bool)
@@ -112,6 +117,7 @@ def procrustes(files: list[Path], nuclear_norm: Callable[[Values], float]) -> Va
 def svcca(files: list[Path], nuclear_norm: Callable[[Values], float]) -> Values:
     def basis(layer: Values) -> Values:
         values, axes = np.linalg.eigh(layer.T @ layer)
+        # The eigenvalues ascend, so this drops the smallest components, up to 1% of the variance.
         kept = np.cumsum(values, dtype=np.float64) > 0.01 * values.sum(dtype=np.float64)
         return np.asarray(layer @ (axes[:, kept] / np.sqrt(values[kept])))
 
@@ -142,7 +148,7 @@ def finish_gaussian(exponents: Values) -> Values:
 
 
 def gaussian_distance(work: Work, files: list[Path]) -> Values:
-    """Two more columns make the product give the whole exponent."""
+    """The exponent is x·w − ‖x‖²/2 − ‖w‖²/2, in units of sigma. Two more columns make it a single product."""
     x, w = (np.load(file)[0] / np.float32(work.sigma) for file in files)
     xx, ww = (np.einsum("ij,ij->i", side, side) / -2 for side in (x, w))
     left = np.column_stack([x, xx, np.ones_like(xx)])

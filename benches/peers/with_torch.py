@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 from works import Work
 
-# The trace that a Gram matrix is given in f16, and the norm of a row of ranks. No sum of products can pass its square.
-HALF_TRACE = 128
+# No row of an f16 stack has a larger norm, so the product of two rows is at most its square, and fits in f16. A Gram
+# matrix is scaled to have this trace, which bounds its norm, and a row of ranks to have this norm.
+F16_NORM_BOUND = 128
 # On a GPU, this many columns of a stack make one product of a batch.
 CHUNK = 1 << 14
 
 
 def load(files: list[Path], device: str, as_gpu: bool) -> Tensor:
-    """Threads read the files into pinned memory, from which the uploads run behind them."""
+    """Threads read the files into pinned memory. Each file is uploaded while the later ones are still being read."""
     maps = [np.load(file, mmap_mode="r") for file in files]
     host = torch.empty((len(maps), *maps[0].shape), pin_memory=device == "cuda")
     data = torch.empty_like(host, device=device) if as_gpu else host
@@ -35,7 +36,7 @@ def load(files: list[Path], device: str, as_gpu: bool) -> Tensor:
 
 
 def cosines(stack: Tensor, as_gpu: bool) -> Tensor:
-    """The long sum goes by chunks, which also gives a GPU enough blocks to work on."""
+    """The cosines between the stack's rows. The long sums go by chunks, which also gives a GPU enough blocks."""
     products = torch.zeros((len(stack), len(stack)), device=stack.device)
     for part in stack.split(1 << 21, dim=1):
         if as_gpu and part.shape[1] % CHUNK == 0:
@@ -53,9 +54,10 @@ def cka(work: Work, data: Tensor, dtype: torch.dtype, as_gpu: bool) -> Tensor:
     for layers, out in zip(data.split(8), grams.split(8), strict=True):
         left = right = layers - layers.mean(1, keepdim=True)
         if dtype == torch.float16:
-            left *= HALF_TRACE**0.5 / torch.linalg.matrix_norm(left, keepdim=True)
+            left *= F16_NORM_BOUND**0.5 / torch.linalg.matrix_norm(left, keepdim=True)
         if work.task == "cka-debiased":
-            # Eight more columns make the product subtract the offsets, and keep rows aligned.
+            # Two more columns make the product add offsets[i] + offsets[j] to each entry, which U-centres it. Six
+            # columns of zeros keep the rows aligned.
             squares = left.square().sum(2, keepdim=True)
             offsets = (squares - squares.sum(1, keepdim=True) / (2 * (n - 1))) / (n - 2)
             ones = torch.ones_like(offsets)
@@ -72,7 +74,7 @@ def rsa(work: Work, data: Tensor, dtype: torch.dtype, as_gpu: bool) -> Tensor:
     rows, cols = torch.triu_indices(work.samples, work.samples, 1, device=data.device)
     upper = rows * work.samples + cols
     ranks = torch.linspace(1, -1, len(upper), device=data.device)
-    ranks = (ranks * (HALF_TRACE / ranks.norm())).to(dtype)
+    ranks = (ranks * (F16_NORM_BOUND / ranks.norm())).to(dtype)
     # Zeros fill the last chunk.
     stack = torch.empty((work.count, math.ceil(len(upper) / CHUNK) * CHUNK), dtype=dtype, device=data.device)
     stack[:, len(upper) :] = 0
@@ -99,7 +101,7 @@ def gaussian_distance(work: Work, data: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def compute(work: Work, data: Tensor, precision: str, as_gpu: bool) -> Tensor:
-    """`precision` is f32, tf32 or f16. `as_gpu` takes the way that suits a GPU, whichever device holds the data."""
+    """`precision` is f32, tf32 or f16. `as_gpu` picks the code that is written for a GPU, on any device."""
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
     dtype = torch.float16 if precision == "f16" else torch.float32

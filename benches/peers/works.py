@@ -1,10 +1,10 @@
-"""The benchmark's rows."""
+"""The rows of the benchmark's tables. Each is a `Work`, which repsim and its peers, the other tools, all do."""
 
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-NEIGHBOURS = ("mutual-knn", "jaccard-knn", "rank-similarity", "second-order-cosine", "cycle-knn", "cknna")
+NEIGHBOUR_MEASURES = ("mutual-knn", "jaccard-knn", "rank-similarity", "second-order-cosine", "cycle-knn", "cknna")
 
 
 @dataclass(frozen=True)
@@ -12,16 +12,18 @@ class Work:
     """`count` layers of `samples` × `features`, or as many pairs of X and W for a matrix."""
 
     name: str
+    #: The measures, separated by commas, or the kind of matrix.
     task: str
     count: int
     samples: int
     features: int
     peers: tuple[str, ...]
     precision: str = "f32"
+    #: The size of a bootstrap that the peers run too, or 0 for none.
     resamples: int = 0
-    #: Further flags, for a row that is set against the same run without them, on one thread.
+    #: Flags that ask for intervals or permutations. The row compares repsim with and without them, on one thread.
     inference: str = ""
-    #: The columns of one further layer, which the others are scored against.
+    #: For ridge, the number of columns to predict. They make one further layer, which the others are scored against.
     targets: int = 0
 
     @property
@@ -34,7 +36,7 @@ class Work:
         return round(math.sqrt(2.5 * math.log(self.features)), 2)
 
     def flops(self) -> float:
-        """The flops of the products that cannot be avoided, with one triangle of each symmetric one."""
+        """The flops of the products that cannot be avoided, counting only one triangle of a symmetric product."""
         count = self.count
         n = self.samples
         d = self.features
@@ -43,9 +45,10 @@ class Work:
         if self.task in ("procrustes", "svcca"):
             return count * (count - 1) / 2 * 2.0 * n * d * d
         if self.targets:
-            # The coefficients of five folds, their residuals under one penalty, and the predictions.
+            # Each of five folds has three products: the coefficients and their residuals under one penalty, over 0.8 of
+            # the samples each, and the predictions, over 0.2.
             return count * 5 * 2.0 * 1.8 * n * d * self.targets
-        if set(self.task.split(",")) <= set(NEIGHBOURS):
+        if set(self.task.split(",")) <= set(NEIGHBOUR_MEASURES):
             return float(n * n * count * d)
         return float(n * n * count * d + n * n * count * count / 2)
 
@@ -81,41 +84,41 @@ class Work:
         return ["--quiet", *map(str, words), "--precision", self.precision]
 
 
-TUNED = ("numpy", "torch")
+NUMPY_AND_TORCH = ("numpy", "torch")
 # Each of PyTorch's peers, with the precision of its products.
 TORCH_PRECISIONS = {"torch": "f32", "torch-tf32": "tf32", "torch-f16": "f16"}
 EVERY_TORCH = tuple(TORCH_PRECISIONS)
-# repsim itself, once for each measure.
-APART = "repsim, apart"
-# repsim itself, without the row's inference.
-PLAIN = "repsim, plain"
-# repsim itself, with the first of the measures.
-FIRST = "repsim, the first alone"
+# The next three peers are repsim itself. This one runs once for each of the row's measures.
+REPSIM_APART = "repsim, apart"
+# This one runs without the row's `inference` flags.
+REPSIM_PLAIN = "repsim, plain"
+# This one runs only the first of the row's measures.
+REPSIM_FIRST_MEASURE = "repsim, the first alone"
 WORKS = {
     "cpu": [
-        Work("cka", "cka", 96, 1024, 768, TUNED),
-        Work("cka-debiased", "cka-debiased", 96, 1024, 768, (*TUNED, "pytorch-cka")),
-        Work("rsa", "rsa", 96, 1024, 768, TUNED),
+        Work("cka", "cka", 96, 1024, 768, NUMPY_AND_TORCH),
+        Work("cka-debiased", "cka-debiased", 96, 1024, 768, (*NUMPY_AND_TORCH, "pytorch-cka")),
+        Work("rsa", "rsa", 96, 1024, 768, NUMPY_AND_TORCH),
         Work("procrustes", "procrustes", 8, 1024, 768, ("numpy", "numpy-eigenvalues", "torch")),
         Work("cka-rbf", "cka-rbf", 96, 1024, 768, ("numpy",)),
         Work("distance-correlation", "distance-correlation", 96, 1024, 768, ("numpy",)),
         Work("rho-a", "rsa-cosine-rho-a", 96, 1024, 768, ("numpy",)),
-        *(Work(name, name, 96, 1024, 768, ("numpy",)) for name in NEIGHBOURS),
-        Work("neighbours", ",".join(NEIGHBOURS), 96, 1024, 768, (FIRST,)),
+        *(Work(name, name, 96, 1024, 768, ("numpy",)) for name in NEIGHBOUR_MEASURES),
+        Work("neighbours", ",".join(NEIGHBOUR_MEASURES), 96, 1024, 768, (REPSIM_FIRST_MEASURE,)),
         Work("ridge", "ridge", 8, 1000, 768, ("scikit-learn", "himalaya"), targets=2000),
         Work("svcca", "svcca", 8, 1024, 768, ("numpy", "numpy-eigenvalues")),
-        Work("together", "cka,cka-debiased,cka-rbf", 96, 1024, 768, (APART,)),
-        Work("matrix", "gaussian-distance", 1, 8192, 256, (*TUNED, "scikit-learn", "jax", "scipy")),
+        Work("together", "cka,cka-debiased,cka-rbf", 96, 1024, 768, (REPSIM_APART,)),
+        Work("matrix", "gaussian-distance", 1, 8192, 256, (*NUMPY_AND_TORCH, "scikit-learn", "jax", "scipy")),
         # These packages go pair by pair, so they get a zoo that they can finish.
         Work("cka-small", "cka", 8, 1024, 768, ("shesha",)),
         Work("rsa-small", "rsa", 8, 1024, 768, ("shesha", "rsatoolbox")),
         Work("cka-debiased-interval", "cka-debiased", 2, 1000, 768, ("shesha",), resamples=1000),
         Work("rsa-interval", "rsa", 2, 1000, 768, ("shesha",), resamples=1000),
-        Work("cka-bootstrap", "cka-debiased", 48, 1000, 256, (PLAIN,), inference="--bootstrap 1000"),
-        Work("rsa-bootstrap", "rsa", 48, 1000, 256, (PLAIN,), inference="--bootstrap 100"),
-        Work("cka-permutations", "cka-debiased", 48, 1000, 256, (PLAIN,), inference="--permutations 99"),
-        Work("cka-jackknife", "cka-debiased", 48, 1000, 256, (PLAIN,), inference="--interval jackknife"),
-        Work("rsa-jackknife", "rsa", 48, 1000, 256, (PLAIN,), inference="--interval jackknife"),
+        Work("cka-bootstrap", "cka-debiased", 48, 1000, 256, (REPSIM_PLAIN,), inference="--bootstrap 1000"),
+        Work("rsa-bootstrap", "rsa", 48, 1000, 256, (REPSIM_PLAIN,), inference="--bootstrap 100"),
+        Work("cka-permutations", "cka-debiased", 48, 1000, 256, (REPSIM_PLAIN,), inference="--permutations 99"),
+        Work("cka-jackknife", "cka-debiased", 48, 1000, 256, (REPSIM_PLAIN,), inference="--interval jackknife"),
+        Work("rsa-jackknife", "rsa", 48, 1000, 256, (REPSIM_PLAIN,), inference="--interval jackknife"),
     ],
     "cuda": [
         Work("cka-f16", "cka-debiased", 512, 4096, 768, ("torch-f16",), "f16"),

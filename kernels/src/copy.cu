@@ -1,10 +1,10 @@
-// Copies out of stacks and layers, which only widen the values.
+// Kernels that copy values out of stacks and layers. They convert to a wider type, and compute nothing.
 
 // The values that one warp copies: `COPY_SPAN` on the host.
 #define COPY_SPAN 512
 
 // Copies `len` values of a stack, as wide values, into rows of `cols` that are `pitch` apart.
-// One warp per span of a row.
+// One warp per COPY_SPAN values of a row.
 KERNEL(copy_out, const void* stack, int rounded, i64 len, i64 cols, i64 pitch, wide* __restrict__ out) {
     i64 spans = (cols + COPY_SPAN - 1) / COPY_SPAN;
     i64 row = warp_index() / spans, first = warp_index() % spans * COPY_SPAN;

@@ -1,28 +1,34 @@
-// The one pass from a batch of products to their places in a stack. Each form is a kernel of its own.
+// The epilogue turns a GEMM's dot products into a tile's entries, and stores those in a stack, all in one pass.
 //
-// A warp takes a span of columns (y) in one row (x) of one task (z), and goes through it a window at a time.
+// A launch covers one *block* of a tile: a rectangle of its pairs, not a block of threads. It has a task for each
+// layer's matrix that is being filled. The pair (i, j) is row i of the task's `left` operand and row j of its `right`
+// one.
+//
+// A warp takes up to SPAN columns (y) in one row (x) of one task (z), and goes through them WINDOW_COLS at a time.
 // The compiler cannot tell that a task's pointers lead to global memory which no kernel is writing, so loads use __ldg.
 
-// The forms from SQUARED on are functions of a squared distance.
+// The formula of an entry. Each has a kernel of its own. The forms from SQUARED on are functions of a squared distance,
+// and the code tests for them by `FORM >= SQUARED`.
 enum Form { PRODUCT, CENTRED, SQUARED, ROOT, GAUSSIAN, GAUSSIAN_SQUARED, GAUSSIAN_ROOT, EXPONENTIAL, KEY };
 
-// One job's share of a block. All arrays count from the block's corner.
+// The inputs and the output for one layer's block. The inputs start at the block's first row or column.
 struct Task {
     const wide* products;  // One matrix for each chunk of features.
-    void* stack;           // Where the job's tile starts.
+    void* stack;           // Where the layer's whole tile starts.
     const narrow *left, *right;
-    const double *left_norms, *right_norms;
-    const double *left_gains, *right_gains;  // The factors that undo the scales of split rows, or null.
+    const double *left_norms, *right_norms;  // Each row's squared norm.
+    const double *left_gains, *right_gains;  // The factors that undo the scales of `prepare_split`, or null.
     const double *by_row, *by_col;  // Offsets, rates or exponents, where the form has them.
-    const unsigned char *left_repeated, *right_repeated;  // Or null, where no sample is marked.
+    const unsigned char *left_repeated, *right_repeated;  // Marks of rows that have an equal row, or null.
     i64 rounded;  // Whether the stack holds narrow values.
+    // A pair is *close* if its squared distance is below `close` times the sum of its squared norms.
     double close, offset, gain;
 };
 
 // What the tasks of a launch share.
 struct BlockLayout {
     i64 rows, cols;
-    i64 top, side;  // The block's corner in its tile.
+    i64 top, side;  // The block's first row and first column in its tile.
     i64 tile_cols, upper;
     i64 product_pitch, panel_pitch;
     i64 chunks, chunk_stride;  // How many matrices of products a task has, and how far apart they start.
@@ -37,7 +43,7 @@ struct alignas(16) Window {
     wide values[WINDOW_COLS];
 };
 
-// The columns of a row that a warp stores.
+// The columns of a row that a warp stores, called the *kept* columns. A window may reach beyond them on either side.
 struct Columns {
     int first, end;
 
@@ -45,13 +51,14 @@ struct Columns {
     __device__ int nearest(int j) const { return j < first ? first : j < end ? j : end - 1; }
 };
 
-// exp(a) + exp(b) − 2·exp((a + b − s) / 2), without ∞ − ∞.
+// exp(a) + exp(b) − 2·exp((a + b − s) / 2), without ∞ − ∞. With h = |a − b| / 2, that is exp(max(a, b)) times
+// (exp(−h) − 1)² − 2·exp(−h)·(exp(−s / 2) − 1).
 __device__ inline double exponential_distance(double a, double b, double s) {
     if (s == 0) return 0;
-    double half_gap = a == b ? 0 : fabs(a - b) / 2, drop = expm1(-half_gap);
-    double t = drop * drop - 2 * (1 + drop) * expm1(-s / 2);
-    double root = exp(fmax(a, b) / 2);
-    return t == 0 ? 0 : root * t * root;
+    double half_gap = a == b ? 0 : fabs(a - b) / 2, gap_expm1 = expm1(-half_gap);
+    double factor = gap_expm1 * gap_expm1 - 2 * (1 + gap_expm1) * expm1(-s / 2);
+    double root_of_exp = exp(fmax(a, b) / 2);
+    return factor == 0 ? 0 : root_of_exp * factor * root_of_exp;
 }
 
 // A wide value's bits without its sign, and back.
@@ -64,12 +71,13 @@ __device__ inline float from_bits(u32 bits) { return __uint_as_float(bits); }
 #endif
 
 // The key that orders a cosine distance, from the product g and the squared distance s of rows of length 2^13.
-// `keys.rs` in repsim-core explains it.
+// 2^27 is the s of orthogonal rows, and 2^25 is the g of a cosine of 1/2. `keys.rs` in repsim-core explains the key.
 __device__ inline wide cosine_key(wide g, wide s) {
-    auto orthogonal = magnitude_bits((wide)(1 << 27)), size = magnitude_bits(g) >> 1;
-    return from_bits(g > (wide)(1 << 25) ? magnitude_bits(s) >> 1 : g < 0 ? orthogonal + size : orthogonal - size);
+    auto orthogonal = magnitude_bits((wide)(1 << 27)), g_bits = magnitude_bits(g) >> 1;
+    return from_bits(g > (wide)(1 << 25) ? magnitude_bits(s) >> 1 : g < 0 ? orthogonal + g_bits : orthogonal - g_bits);
 }
 
+// The entry of the pair (i, j) from its squared distance s, for the forms from SQUARED to EXPONENTIAL.
 template <Form FORM>
 __device__ inline wide curve(const Task& task, wide s, int i, int j) {
     if (FORM == SQUARED) return (wide)(((double)s - task.offset) * task.gain);
@@ -78,12 +86,13 @@ __device__ inline wide curve(const Task& task, wide s, int i, int j) {
     if (FORM == EXPONENTIAL) return (wide)exponential_distance(__ldg(task.by_row + i), by_col, s * task.gain);
     wide t = (wide)(s * by_col);
     if (FORM == GAUSSIAN) return exp(-t);
+    // The squared distance in the Gaussian kernel's feature space, 2 − 2·exp(−t).
     wide squared = -2 * expm1(-t);
     return FORM == GAUSSIAN_SQUARED ? squared : sqrt(squared);
 }
 
-// cuBLAS may add a product's terms in another order at each place, which would split the ties of equal rows. So a
-// pair with a repeated sample gets its product or squared distance from this, which has one order.
+// The dot product of the pair (i, j) or, if `squared`, its squared distance. The terms are added in the same order for
+// every pair. cuBLAS's order may depend on a pair's position, so equal rows could get unequal distances to a third row.
 __device__ inline wide in_fixed_order(const Task& task, int i, int j, i64 pitch, bool squared) {
     const Vector *x = (const Vector*)(task.left + i * pitch), *w = (const Vector*)(task.right + j * pitch);
     double sum = 0;
@@ -102,14 +111,16 @@ __device__ inline wide in_fixed_order(const Task& task, int i, int j, i64 pitch,
 }
 
 // The squared distance of each lane's pair (i, j), from its product g. A whole warp calls this with one i
-// and consecutive j, and recomputes each close pair together, so that those reads are coalesced too.
+// and consecutive j. Cancellation spoils ‖x‖² + ‖w‖² − 2g for a close pair, so that is recomputed from x − w. All lanes
+// work on one such pair at a time, so that their reads are coalesced.
 __device__ inline wide squared_distance(const Task& task, wide g, int i, int j, bool is_kept, i64 pitch) {
-    wide both = is_kept ? (wide)__ldg(task.left_norms + i) + (wide)__ldg(task.right_norms + j) : 0;
-    wide s = both - 2 * g;
-    u32 close = __ballot_sync(ALL_LANES, is_kept && s < (wide)task.close * both);
-    for (; close; close &= close - 1) {
-        int owner = __ffs(close) - 1;
-        const narrow *x = task.left + i * pitch, *w = task.right + (j - lane_index() + owner) * pitch;
+    wide norm_sum = is_kept ? (wide)__ldg(task.left_norms + i) + (wide)__ldg(task.right_norms + j) : 0;
+    wide s = norm_sum - 2 * g;
+    u32 close_lanes = __ballot_sync(ALL_LANES, is_kept && s < (wide)task.close * norm_sum);
+    // Each turn takes the lowest set bit, and then clears it.
+    for (; close_lanes; close_lanes &= close_lanes - 1) {
+        int close_lane = __ffs(close_lanes) - 1;
+        const narrow *x = task.left + i * pitch, *w = task.right + (j - lane_index() + close_lane) * pitch;
         double sum = 0;
 #pragma unroll 2
         for (i64 k = lane_index(); k < pitch; k += 32) {
@@ -117,7 +128,7 @@ __device__ inline wide squared_distance(const Task& task, wide g, int i, int j, 
             sum += gap * gap;
         }
         sum = warp_sum(sum);
-        if (lane_index() == owner) s = (wide)sum;
+        if (lane_index() == close_lane) s = (wide)sum;
     }
     return s;
 }
@@ -131,7 +142,7 @@ __device__ inline wide from_product(const Task& task, wide product, int i, int j
     return (product - ((wide)__ldg(task.by_row + i) + (wide)__ldg(task.by_col + j))) * (wide)task.gain;
 }
 
-// The entry of each lane's pair (i, j), in any form and with marked samples. A whole warp calls this.
+// The entry of each lane's pair (i, j), in any form, and whether or not its rows are repeated. A whole warp calls this.
 template <Form FORM>
 __device__ inline wide entry(const Task& task, wide product, int i, int j, bool is_kept, i64 pitch) {
     bool repeated = is_kept && (is_marked(task.left_repeated, i) || is_marked(task.right_repeated, j));
@@ -148,7 +159,8 @@ template <Form FORM>
 __device__ inline void compute_entries(Window& window, const Task& task, int i, int base, Columns kept, i64 pitch) {
     bool has_marks = task.left_repeated || task.right_repeated;
     if (FORM < SQUARED && !has_marks) {
-        // Lanes outside the kept columns repeat the nearest one. Without branches, all the loads go out together.
+        // A lane outside the kept columns reads for the nearest kept one, and its entry is never stored. That avoids a
+        // branch, so all the loads go out together.
 #pragma unroll
         for (int step = 0; step < LOADS_PER_LANE; step++) {
             int at = 32 * step + lane_index();
@@ -156,7 +168,7 @@ __device__ inline void compute_entries(Window& window, const Task& task, int i, 
         }
         return;
     }
-    // This code is long, and one copy of it needs fewer registers than four.
+    // `entry` is long, and unrolling the loop over it would take more registers.
 #pragma unroll 1
     for (int at = lane_index(); at < WINDOW_COLS; at += 32) {
         window.values[at] = entry<FORM>(task, window.values[at], i, base + at, kept.has(base + at), pitch);
@@ -193,7 +205,7 @@ __device__ inline void convert(wide value, wide& stored) { stored = value; }
 __device__ inline void convert(wide value, narrow& stored) { stored = to_narrow(value); }
 #endif
 
-// Stores a window in a row from column `base`, which lies at a multiple of 16 bytes. Each lane stores 16 bytes at
+// Stores a window in a row from column `base`, whose address is a multiple of 16. Each lane stores 16 bytes at
 // once, except at the two ends of the kept columns.
 template <class Stored>
 __device__ inline void store_entries(const Window& window, Stored* row, int base, Columns kept) {
@@ -230,19 +242,20 @@ __device__ inline void finish(const Task* tasks, const BlockLayout& block) {
     int i = (int)warp_index();
     if (i >= block.rows) return;
     const Task task = tasks[blockIdx.z];
-    int diagonal = block.upper ? (int)(block.top + i + 1 - block.side) : 0;
+    int past_diagonal = block.upper ? (int)(block.top + i + 1 - block.side) : 0;
     int span_start = blockIdx.y * SPAN;
-    Columns kept = {(int)greatest(diagonal, span_start), (int)least(span_start + SPAN, block.cols)};
+    Columns kept = {(int)greatest(past_diagonal, span_start), (int)least(span_start + SPAN, block.cols)};
     if (kept.first >= kept.end) return;
 
     i64 origin = row_origin(block.top + i, block.tile_cols, (int)block.upper) + block.side;
     bool is_narrow = BITS == 16 && task.rounded;
     int value_bytes = is_narrow ? sizeof(narrow) : sizeof(wide);
     char* row = (char*)task.stack + origin * value_bytes;
-    // The rows of a triangle start anywhere, so the first window starts up to 16 bytes early.
+    // The rows of an upper tile can start at any address. The first window starts `misalignment` values early, so that
+    // all windows are aligned to 16 bytes.
     int misalignment = (int)((u64)(row + kept.first * value_bytes) % 16) / value_bytes;
     for (int base = kept.first - misalignment; base < kept.end; base += WINDOW_COLS) {
-        // Most GPUs are slow at f64, and one chunk has no need of it.
+        // Several chunks are added in f64. Most GPUs are slow at that, so a single chunk stays in the wide type.
         if (block.chunks == 1) {
             load_products<wide>(window, task, block, i, base, kept);
         } else {

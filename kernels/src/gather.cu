@@ -1,15 +1,19 @@
 // Tiles of a matrix whose samples have been shuffled, gathered from the full triangle of the original.
 
-// Where the pair i < j lies among square tiles of `edge` that cover the triangle row by row.
+// The index of the pair i < j in the full triangle. That is stored tile by tile, and a tile has at most `edge` rows and
+// columns. The tiles that share their rows make a *band*: first the upper tile on the diagonal, and then the rectangles
+// to its right.
 __device__ inline i64 place_in_whole(u32 i, u32 j, u32 samples, u32 edge) {
-    i64 top = i / edge * edge, side = j / edge * edge;
-    i64 height = least(edge, samples - top), width = least(edge, samples - side);
-    i64 band = top * samples - top * (top + 1) / 2;
-    if (top == side) return band + row_origin(i - top, height, 1) + (j - top);
-    return band + height * (height - 1) / 2 + height * (side - top - height) + (i - top) * width + (j - side);
+    // The first row and the first column of the pair's tile.
+    i64 top = i / edge * edge, left = j / edge * edge;
+    i64 height = least(edge, samples - top), width = least(edge, samples - left);
+    i64 band_start = top * samples - top * (top + 1) / 2;
+    if (top == left) return band_start + row_origin(i - top, height, 1) + (j - top);
+    // Skips the band's diagonal tile, then the rectangles before this one, and then this one's earlier rows.
+    return band_start + height * (height - 1) / 2 + height * (left - top - height) + (i - top) * width + (j - left);
 }
 
-// Gives the tile's pair (i, j) the entry (`by_row[i]`, `by_col[j]`) of `whole`.
+// Gives the tile's pair (i, j) the entry (`by_row[i]`, `by_col[j]`) of the full triangle, `whole`.
 // One warp per row of the tile (x) in each row of both stacks (y).
 KERNEL(gather, const wide* whole, i64 pitch, u32 samples, u32 edge, const u32* by_row, const u32* by_col, i64 rows,
        i64 cols, int upper, wide* out, i64 out_pitch) {

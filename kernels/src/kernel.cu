@@ -1,11 +1,14 @@
-// Applies kernel functions to squared distances, in place, and sums the results by sample.
+// Applies a kernel function, in the sense of kernel methods, to squared distances, in place, and sums the results by
+// sample.
 //
 // The grid's y is the stack's row. Each such row has `rows` + `cols` sums in `margins`: one for each row of the
 // tile, then one for each column.
 
-// Replaces each s by (f(s) − (aᵢ + aⱼ))·gain, rounded to the narrow type, and sums the tile's rows. Each row of
-// the stack has its rate, its gain, and the offsets a of the tile's rows and columns in `terms`. f is
-// 1 − exp(−s·rate), or √s where the rate is negative. One warp per row of the tile.
+// Replaces each squared distance s by (f(s) − (aᵢ + aⱼ))·gain, rounded to the narrow type, and sums the tile's rows.
+// f is 1 − exp(−s·rate), but a negative rate is a flag that makes it √s. One warp per row of the tile.
+//
+// For each row of the stack, `terms` holds: the rate, the gain, the offsets aᵢ of the tile's rows, and the aⱼ of its
+// columns.
 KERNEL(kernelise, wide* stack, i64 pitch, i64 rows, i64 cols, int upper, const double* terms, double* margins) {
     i64 i = warp_index();
     if (i >= rows) return;
@@ -15,8 +18,8 @@ KERNEL(kernelise, wide* stack, i64 pitch, i64 rows, i64 cols, int upper, const d
     i64 origin = blockIdx.y * pitch + row_origin(i, cols, upper);
     for (i64 j = (upper ? i + 1 : 0) + lane_index(); j < cols; j += 32) {
         wide s = stack[origin + j];
-        wide risen = rate < 0 ? sqrt(s) : -expm1(-(wide)(s * rate));
-        wide value = to_wide(to_narrow((risen - (row_offset + (wide)terms[2 + rows + j])) * gain));
+        wide f_of_s = rate < 0 ? sqrt(s) : -expm1(-(wide)(s * rate));
+        wide value = to_wide(to_narrow((f_of_s - (row_offset + (wide)terms[2 + rows + j])) * gain));
         stack[origin + j] = value;
         sum += value;
     }

@@ -1,8 +1,9 @@
-// The steps between the GEMMs of the polar iteration. The grid's y is the matrix of a batch, and a warp
-// takes a row of it.
+// The steps between the GEMMs of the polar iteration, which `polar.rs` in repsim-cuda explains.
+//
+// The grid's y is the matrix of a batch, and a warp takes a row of it.
 
-// Divides each matrix by the square root of its entry in `squares`, taken `roots` times. A matrix whose
-// entry is 0 stays 0. `from` may be `to`.
+// Divides each matrix by a root of its entry in `squares`: the square root if `roots` is 1, and the fourth root if it
+// is 2. A matrix whose entry is 0 stays 0. `from` may be `to`.
 KERNEL(polar_scale, const void* from, int dtype, i64 rows, i64 cols, const double* squares, int roots, wide* to) {
     i64 row = warp_index(), start = (blockIdx.y * rows + row) * cols;
     if (row >= rows) return;
@@ -12,7 +13,7 @@ KERNEL(polar_scale, const void* from, int dtype, i64 rows, i64 cols, const doubl
     for (i64 at = start + lane_index(); at < start + cols; at += 32) to[at] = (wide)(load(from, dtype, at) * factor);
 }
 
-// Replaces each `square` = A² by a·I + b·A + c·A², for A = `gram`.
+// Replaces each `square` = A² by a·I + b·A + c·A², for A = `gram`, which is `order` × `order`.
 KERNEL(polar_polynomial, const wide* gram, i64 order, double a, double b, double c, wide* square) {
     i64 row = warp_index(), start = (blockIdx.y * order + row) * order;
     if (row >= order) return;
@@ -32,7 +33,7 @@ struct alignas(8) Halves {
     unsigned short bits[SPLIT_TOGETHER];
 };
 
-// As `store_split`, for neighbouring values. `len` and `at` must be multiples of their number.
+// As `store_split`, for SPLIT_TOGETHER consecutive values. `len` and `at` must be multiples of SPLIT_TOGETHER.
 __device__ inline void store_split_together(unsigned short* run, i64 len, i64 at, Floats floats) {
     Halves high, low;
 #pragma unroll
@@ -46,8 +47,10 @@ __device__ inline void store_split_together(unsigned short* run, i64 len, i64 at
     *(Halves*)(run + 3 * len + at) = high;
 }
 
-// Splits each f32 matrix times `gain`: in `across` with each row as a run, and in `down`, if any, with all as one.
-// A lane moves four columns at once. All three start on 16 bytes, and `cols` is padded to a multiple of four.
+// Multiplies each f32 matrix by `gain`, and stores it as `store_split` does. In `across`, each row is a run. In `down`,
+// which may be null, each whole matrix is one run.
+// A lane moves four columns at once, so `from`, `across` and `down` must be aligned to 16 bytes, and `cols` a multiple
+// of four.
 KERNEL(polar_split, const float* from, i64 rows, i64 cols, double gain, unsigned short* across, unsigned short* down) {
     i64 row = warp_index();
     if (row >= rows) return;

@@ -1,21 +1,24 @@
 // From stored rows to the operand of a product: normalise, shift, scale, round.
+//
+// The result is a *panel*: some of a layer's rows as narrow values, padded with zeros for a GEMM.
 
 enum RowNorm { NORM_NONE, NORM_UNIT, NORM_CENTRED_UNIT };
 
-// A normalised value is (x · scale − mean) / length.
+// How one row is normalised: its value x becomes (x · scale − mean) / length.
 struct RowMap {
     double scale, mean, length, reciprocal;
 };
 
-// Divides by the length without the branches of a division: it multiplies by the reciprocal, and corrects that by the
-// remainder. Without the correction, a row with one nonzero value would not come out as exactly ±1.
+// Applies a row's map to x. A division has branches, so this multiplies by the length's reciprocal, and corrects the
+// quotient by its remainder. Without the correction, a row with one nonzero value would not come out as exactly ±1.
 __device__ inline double normalised(double x, RowMap map) {
     double centred = x * map.scale - map.mean;
     double quotient = centred * map.reciprocal;
     return fma(fma(-quotient, map.length, centred), map.reciprocal, quotient);
 }
 
-// The map of the row that starts at `start`. A whole warp calls this, so equal rows get equal maps.
+// The map of the row that starts at `start`. A whole warp calls this. The order of its sums depends only on the width,
+// so equal rows get equal maps.
 __device__ inline RowMap map_row(const void* raw, int dtype, i64 start, i64 width, int norm) {
     RowMap map = {1, 0, 1, 1};
     if (norm == NORM_NONE) return map;
@@ -35,12 +38,13 @@ __device__ inline RowMap map_row(const void* raw, int dtype, i64 start, i64 widt
     return map;
 }
 
-// Some rows of one panel. It is the struct `Preparation` of panel.rs.
+// A task: `rows` × `width` stored values that become `height` × `pitch` values of one panel. It is the struct
+// `Preparation` of panel.rs.
 struct Preparation {
     const void* raw;
-    const double *shift, *scale;
+    const double *shift, *scale;  // One of each for every column.
     void* panel;
-    double* row_numbers;  // A plain panel's squared norms, or a split panel's gains.
+    double* row_numbers;  // An output for each row: its squared norm from `prepare`, or its gain from `prepare_split`.
     i64 dtype, norm, rows, width, height, pitch;
 };
 
@@ -79,15 +83,15 @@ KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, prepare, const Preparation* tasks) {
     operand_row(task, row).for_each(0, task.pitch, [&](i64 j, double z) {
         narrow rounded = to_narrow((wide)z);
         out[j] = rounded;
-        double kept = to_wide(rounded);
-        squares += kept * kept;
+        double widened = to_wide(rounded);
+        squares += widened * widened;
     });
     squares = warp_sum(squares);
     if (lane_index() == 0) task.row_numbers[row] = squares;
 }
 
-// As `prepare`, for f32 values that go to the tensor cores. Each row is scaled to suit f16, and split in runs of `run_len`
-// values. Its gain is the factor that undoes the scale.
+// As `prepare`, for f32 values that go to the tensor cores. Each row is scaled to suit f16, and stored by `store_split`
+// in runs of `run_len` values, at four f16 for each value. A row's gain is the factor that undoes its scale.
 KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, prepare_split, const Preparation* tasks, i64 run_len) {
     const Preparation task = tasks[blockIdx.y];
     i64 row = warp_index();
@@ -95,11 +99,12 @@ KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, prepare_split, const Preparation* tasks,
     OperandRow values = operand_row(task, row);
     double peak = 0;
     values.for_each(0, task.pitch, [&](i64, double z) { peak = fmax(peak, fabs(z)); });
-    double gain = scale_for(warp_max(peak));
-    if (lane_index() == 0) task.row_numbers[row] = 1 / gain;
+    double row_scale = scale_for(warp_max(peak));
+    if (lane_index() == 0) task.row_numbers[row] = 1 / row_scale;
     for (i64 first = 0; first < task.pitch; first += run_len) {
         i64 len = least(run_len, task.pitch - first);
         unsigned short* run = (unsigned short*)task.panel + 4 * (row * task.pitch + first);
-        values.for_each(first, first + len, [&](i64 j, double z) { store_split(run, len, j - first, (float)(z * gain)); });
+        values.for_each(first, first + len,
+                        [&](i64 j, double z) { store_split(run, len, j - first, (float)(z * row_scale)); });
     }
 }

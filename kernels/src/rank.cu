@@ -1,8 +1,11 @@
 // Ranks: a stable radix sort of each row's keys with their places, a byte at a time. A key's place is its index in the
 // unsorted row, and its rank is scattered back there in the end.
 //
-// The grid's y is the row. A row is cut into segments, and `counts` is rows × segments × digits.
+// The grid's y is the stack's row. A row is cut into segments, one for each block of threads. A *digit* is the byte of
+// a key from bit `shift`. The pass for one digit runs `sort_count`, `sort_scan` and `sort_scatter`, whose `counts` are
+// rows × segments × DIGITS.
 
+// The bits of a wide value.
 #if BITS == 64
 typedef u64 Key;
 #else
@@ -50,21 +53,22 @@ KERNEL(sort_count, const Key* keys, i64 pitch, i64 len, int shift, u32* counts) 
 }
 
 // Replaces each count by the sum of those in earlier segments, and writes each digit's total.
-// One block per 8 digits, whose counts in a segment fill one sector of memory. Each thread takes a run of segments.
+// One block per 8 digits, whose counts in a segment fill one 32-byte sector of memory. Each thread takes one digit in a
+// *run* of consecutive segments.
 KERNEL(sort_scan, u32* counts, i64 segments, u32* totals) {
     constexpr int BLOCK_DIGITS = 8, RUNS = BLOCK / BLOCK_DIGITS;
     __shared__ u32 run_totals[RUNS][BLOCK_DIGITS];
-    int column = threadIdx.x % BLOCK_DIGITS, run = threadIdx.x / BLOCK_DIGITS;
-    int digit = blockIdx.x * BLOCK_DIGITS + column;
+    int digit_in_block = threadIdx.x % BLOCK_DIGITS, run = threadIdx.x / BLOCK_DIGITS;
+    int digit = blockIdx.x * BLOCK_DIGITS + digit_in_block;
     counts += blockIdx.y * segments * DIGITS + digit;
     i64 first = segments * run / RUNS, end = segments * (run + 1) / RUNS;
     u32 in_run = 0;
 #pragma unroll 8
     for (i64 segment = first; segment < end; segment++) in_run += counts[segment * DIGITS];
-    run_totals[run][column] = in_run;
+    run_totals[run][digit_in_block] = in_run;
     __syncthreads();
     u32 before = 0;
-    for (int earlier = 0; earlier < run; earlier++) before += run_totals[earlier][column];
+    for (int earlier = 0; earlier < run; earlier++) before += run_totals[earlier][digit_in_block];
 #pragma unroll 8
     for (i64 segment = first; segment < end; segment++) {
         u32 count = counts[segment * DIGITS];
@@ -77,15 +81,15 @@ KERNEL(sort_scan, u32* counts, i64 segments, u32* totals) {
 // The sum of `value` over the threads before this one. A whole block calls this.
 __device__ inline u32 block_exclusive_scan(u32 value) {
     __shared__ u32 warp_totals[WARPS];
-    u32 through = warp_prefix(value);
-    if (lane_index() == 31) warp_totals[warp_in_block()] = through;
+    u32 inclusive_sum = warp_prefix(value);
+    if (lane_index() == 31) warp_totals[warp_in_block()] = inclusive_sum;
     __syncthreads();
-    for (int warp = 0; warp < warp_in_block(); warp++) through += warp_totals[warp];
+    for (int warp = 0; warp < warp_in_block(); warp++) inclusive_sum += warp_totals[warp];
     __syncthreads();
-    return through - value;
+    return inclusive_sum - value;
 }
 
-// The lanes that have this lane's digit.
+// A mask of the lanes that have this lane's digit. A whole warp calls this.
 __device__ inline u32 lanes_with(u32 digit) {
     u32 lanes = ALL_LANES;
 #pragma unroll
@@ -108,8 +112,8 @@ __device__ inline u32 count_ahead(u32* seen, u32 digit) {
     return earlier + peers_ahead;
 }
 
-// Scatters the keys by one digit. Each takes along its original index, which `places` holds after the first pass.
-// One block per segment, with as many threads as there are digits.
+// Scatters the keys by one digit. Each takes along its place from `places`. That is null in the first pass, when a
+// key's place is still its index. One block per segment, with as many threads as there are digits.
 //
 // The block first sorts its segment into shared memory, called the stage. Keys with one digit then leave together, in
 // coalesced stores.
@@ -125,11 +129,11 @@ KERNEL(sort_scatter, const Key* keys, i64 pitch, i64 len, int shift, const u32* 
     i64 start = (i64)blockIdx.x * SEGMENT;
     int segment_len = (int)least(SEGMENT, len - start);
 
-    u32 in_earlier_segments = counts[(row * gridDim.x + blockIdx.x) * DIGITS + threadIdx.x];
+    u32 count_in_earlier_segments = counts[(row * gridDim.x + blockIdx.x) * DIGITS + threadIdx.x];
     u32 digit_total = totals[row * DIGITS + threadIdx.x];
 
-    // Each warp takes an eighth of the segment, 32 keys at a time, and counts their digits in `by_warp`. Beyond the
-    // segment's end stands the greatest key, which sorts last and is never stored.
+    // Each warp takes an eighth of the segment, 32 keys at a time, and counts their digits in `by_warp`. A short
+    // segment is padded with the greatest key, which sorts last and is never stored.
     int warp_start = warp_in_block() * 32 * KEYS_PER_LANE;
     int lane_start = warp_start + lane_index();
     u32* warp_counts = by_warp[warp_in_block()];
@@ -157,15 +161,15 @@ KERNEL(sort_scatter, const Key* keys, i64 pitch, i64 len, int shift, const u32* 
 
     // Each thread takes one digit, and turns the warps' counts into where their keys start in the stage.
     int digit = threadIdx.x;
-    u32 in_segment = 0;
-    for (int warp = 0; warp < WARPS; warp++) in_segment += by_warp[warp][digit];
-    u32 in_stage = block_exclusive_scan(in_segment);
-    u32 in_row = block_exclusive_scan(digit_total) + in_earlier_segments;
-    stage_to_row[digit] = in_row - in_stage;
+    u32 count_in_segment = 0;
+    for (int warp = 0; warp < WARPS; warp++) count_in_segment += by_warp[warp][digit];
+    u32 start_in_stage = block_exclusive_scan(count_in_segment);
+    u32 start_in_row = block_exclusive_scan(digit_total) + count_in_earlier_segments;
+    stage_to_row[digit] = start_in_row - start_in_stage;
     for (int warp = 0; warp < WARPS; warp++) {
         u32 count = by_warp[warp][digit];
-        by_warp[warp][digit] = in_stage;
-        in_stage += count;
+        by_warp[warp][digit] = start_in_stage;
+        start_in_stage += count;
     }
     __syncthreads();
 
@@ -189,7 +193,7 @@ KERNEL(sort_scatter, const Key* keys, i64 pitch, i64 len, int shift, const u32* 
     }
 }
 
-// The first place in [low, high) whose key is at least `key`, or `high`.
+// The first index in [low, high) whose key is at least `key`, or `high`.
 __device__ inline i64 first_at_least(const Key* sorted, i64 low, i64 high, Key key) {
     while (low < high) {
         i64 middle = (low + high) / 2;
@@ -207,22 +211,26 @@ struct Ties {
     i64 first, count;
 };
 
-// Most runs of ties are short, so their ends are sought by doubling steps.
+// Most runs of ties are short, so this gallops: it doubles a step in each direction until that leaves the run. The
+// run's ends then lie between half of each step and all of it, where a binary search finds them.
 __device__ inline Ties ties_around(const Key* sorted, i64 len, i64 at) {
     Key key = sorted[at];
-    i64 back = 1, reach = 1;
+    i64 back = 1, ahead = 1;
     while (back <= at && sorted[at - back] == key) back *= 2;
-    while (at + reach < len && sorted[at + reach] == key) reach *= 2;
+    while (at + ahead < len && sorted[at + ahead] == key) ahead *= 2;
     i64 first = first_at_least(sorted, back <= at ? at - back + 1 : 0, at - back / 2, key);
-    return {first, first_at_least(sorted, at + reach / 2 + 1, least(at + reach, len), key + 1) - first};
+    return {first, first_at_least(sorted, at + ahead / 2 + 1, least(at + ahead, len), key + 1) - first};
 }
 
 #define RANKS_PER_THREAD 4
 
-// Replaces each value by its centred rank. `spreads` gets each row's least value, greatest value and number of zeros.
+// Replaces each value by its centred rank: its rank among `total` values, averaged over ties and mapped into (−1, 1).
+// The row may hold only some of those values, and `below` of the others are less than all of the row's.
+// `spreads` gets three numbers for each row: its least value, its greatest value and its number of zeros.
 //
-// The stores land anywhere, and are quick only while their targets stay in the L2 cache. So a row is written a `window`
-// of places at a time. One thread per four sorted values (x), for each window (y) of each row (z).
+// The stores are scattered, and are quick only while what they write to stays in the L2 cache. So a row is written
+// `window` consecutive places at a time: all threads of one y skip the values whose places lie outside their window.
+// One thread per four sorted values (x), for each window (y) of each row (z).
 KERNEL(rank_values, wide* stack, i64 pitch, i64 len, const Key* sorted, const u32* places, i64 below, i64 total,
        double* spreads, i64 window) {
     i64 row = blockIdx.z;
@@ -230,20 +238,22 @@ KERNEL(rank_values, wide* stack, i64 pitch, i64 len, const Key* sorted, const u3
     places += row * len;
     i64 first = (i64)blockIdx.x * BLOCK * RANKS_PER_THREAD + threadIdx.x;
     i64 window_start = blockIdx.y * window;
-    u32 targets[RANKS_PER_THREAD];
+    u32 own_places[RANKS_PER_THREAD];
 #pragma unroll
-    for (int k = 0; k < RANKS_PER_THREAD; k++) targets[k] = __ldcs(places + least(first + k * BLOCK, len - 1));
-    double step = 1.0 / (double)total;
+    for (int k = 0; k < RANKS_PER_THREAD; k++) own_places[k] = __ldcs(places + least(first + k * BLOCK, len - 1));
+    double rank_step = 1.0 / (double)total;
 #pragma unroll
     for (int k = 0; k < RANKS_PER_THREAD; k++) {
         i64 at = first + k * BLOCK;
-        if (at >= len || targets[k] < window_start || targets[k] >= window_start + window) continue;
+        if (at >= len || own_places[k] < window_start || own_places[k] >= window_start + window) continue;
         Ties ties = ties_around(sorted, len, at);
-        stack[row * pitch + targets[k]] = (wide)((double)(2 * (below + ties.first) + ties.count - total) * step);
+        stack[row * pitch + own_places[k]] =
+            (wide)((double)(2 * (below + ties.first) + ties.count - total) * rank_step);
     }
     if (first == 0 && blockIdx.y == 0) {
         spreads[3 * row] = ((const wide*)sorted)[0];
         spreads[3 * row + 1] = ((const wide*)sorted)[len - 1];
+        // Only a zero has a key below 1.
         spreads[3 * row + 2] = (double)first_at_least(sorted, 0, len, 1);
     }
 }

@@ -1,25 +1,28 @@
 // Sums over a stacked tile in which pair (i, j) has the weight wᵢwⱼ of a resample.
 
-// Writes Sa∘Sb for each term (y) as a dense block of `height` × `width`, with zeros where the tile has no
-// pair. The block holds `rows` × `cols` from the corner (`top`, `side`). `terms` holds where Sa and Sb start
-// in the stack, with −1 for an Sb of ones. One warp per row.
+// A *term* is the entrywise product of two tiles in the stack. `terms` holds two indices for each: where the two tiles
+// start. If the second is −1, the term is the first tile alone.
+//
+// Writes the `rows` × `cols` entries of each term (y), from row `top` and column `side`, to a dense matrix of
+// `height` × `width`. The padding, and whatever an upper tile leaves out, become 0. One warp per row (x).
 KERNEL(expand, const void* stack, int rounded, const i64* terms, i64 tile_cols, int upper, i64 top, i64 side,
        i64 rows, i64 cols, i64 height, i64 width, wide* dense) {
     i64 i = warp_index();
     if (i >= height) return;
-    i64 a = terms[2 * blockIdx.y], b = terms[2 * blockIdx.y + 1];
-    i64 origin = row_origin(top + i, tile_cols, upper) + side, first = upper ? top + i + 1 - side : 0;
+    i64 first_tile = terms[2 * blockIdx.y], second_tile = terms[2 * blockIdx.y + 1];
+    i64 origin = row_origin(top + i, tile_cols, upper) + side, first_col = upper ? top + i + 1 - side : 0;
     for (i64 j = lane_index(); j < width; j += 32) {
         wide value = 0;
-        if (i < rows && j >= first && j < cols) {
-            value = load_stacked(stack, rounded, a + origin + j);
-            if (b >= 0) value *= load_stacked(stack, rounded, b + origin + j);
+        if (i < rows && j >= first_col && j < cols) {
+            value = load_stacked(stack, rounded, first_tile + origin + j);
+            if (second_tile >= 0) value *= load_stacked(stack, rounded, second_tile + origin + j);
         }
         dense[(blockIdx.y * height + i) * width + j] = value;
     }
 }
 
-// Adds Σᵢ wᵢ · margins[resample][term][i] to sums[resample][term], whose rows are `pitch` apart.
+// Adds Σᵢ wᵢ · margins[resample][term][i] to sums[resample][term], whose rows are `pitch` apart. A *margin* is the
+// weighted sum Σⱼ wⱼ · term(i, j) of one row, from a GEMM.
 // One warp per resample (x) of each term (y).
 KERNEL(weigh_margins, const wide* margins, const wide* weights, i64 resamples, i64 height, i64 pitch,
        double* sums) {
@@ -32,12 +35,14 @@ KERNEL(weigh_margins, const wide* margins, const wide* weights, i64 resamples, i
     if (lane_index() == 0) sums[resample * pitch + term] += sum;
 }
 
-// The clamp keeps a value that is no centred rank from indexing outside the table.
+// Maps a centred rank from [−1, 1] to the nearest of the bins 0 to `bins`, of which there are `bins` + 1. The clamp
+// keeps any other value from indexing outside a table.
 __device__ inline i64 rank_bin(double rank, i64 bins) {
     return (i64)fmin(fmax((rank + 1) * (0.5 * (double)bins) + 0.5, 0.0), (double)bins);
 }
 
-// Adds wᵢwⱼ to the bin of each pair's rank. Integers add up the same in any order.
+// Adds wᵢwⱼ to the bin of each pair's rank. `by_row` and `by_col` hold the weights of the tile's rows and columns.
+// Those are whole numbers, and are added as integers, so the order of the atomics does not matter.
 // One warp per row of the tile (x) in each row of the stack (y).
 KERNEL(tally, const void* stack, int rounded, i64 pitch, i64 rows, i64 cols, int upper, const float* by_row,
        const float* by_col, i64 bins, u64* counts) {

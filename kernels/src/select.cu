@@ -1,35 +1,38 @@
-// Finds values by their order without a sort: a median's digits, and nearest neighbours.
+// Finds values by their order without a sort: the median by radix select, and nearest neighbours.
+//
+// A `Key` is the bits of a wide value, as in rank.cu. A *digit* is DIGIT_BITS of them.
 
 #define DIGIT_BITS 16
 #define COUNTED_KEYS 65536
 #define WINDOW 2048
 
-// Counts the digits at bit `shift` of the keys whose bits above that digit are `leading`. Distances crowd into
-// few leading digits, so a block counts the WINDOW digits around that of its first key in shared memory.
-// One block per COUNTED_KEYS keys.
+// Counts the digits at bit `shift` of the keys whose bits above that digit are `leading`. Most distances have
+// nearly the same top digit. So a block counts in shared memory for the WINDOW digits around its first key's, and in
+// global memory for the others. One block per COUNTED_KEYS keys.
 KERNEL(count_digits, const Key* keys, i64 len, u64 leading, int shift, u64* counts) {
     __shared__ u32 window[WINDOW];
-    for (int place = threadIdx.x; place < WINDOW; place += BLOCK) window[place] = 0;
+    for (int bin = threadIdx.x; bin < WINDOW; bin += BLOCK) window[bin] = 0;
     __syncthreads();
     i64 start = (i64)blockIdx.x * COUNTED_KEYS, end = least(start + COUNTED_KEYS, len);
-    int first = (int)((unsigned_key(keys[start]) >> shift) % (1 << DIGIT_BITS)) - WINDOW / 2;
+    int window_start = (int)((unsigned_key(keys[start]) >> shift) % (1 << DIGIT_BITS)) - WINDOW / 2;
     for (i64 at = start + threadIdx.x; at < end; at += BLOCK) {
         u64 bits = (u64)unsigned_key(keys[at]) >> shift;
         if (bits >> DIGIT_BITS != leading) continue;
         int digit = (int)(bits % (1 << DIGIT_BITS));
-        if (digit >= first && digit < first + WINDOW) {
-            atomicAdd(&window[digit - first], 1u);
+        if (digit >= window_start && digit < window_start + WINDOW) {
+            atomicAdd(&window[digit - window_start], 1u);
         } else {
             atomicAdd(&counts[digit], (u64)1);
         }
     }
     __syncthreads();
-    for (int place = threadIdx.x; place < WINDOW; place += BLOCK) {
-        if (window[place]) atomicAdd(&counts[first + place], (u64)window[place]);
+    for (int bin = threadIdx.x; bin < WINDOW; bin += BLOCK) {
+        if (window[bin]) atomicAdd(&counts[window_start + bin], (u64)window[bin]);
     }
 }
 
-// A distance, its line among those of the launch, and its place along that line. A line is a row or a column of the tile.
+// A candidate neighbour. A *line* is a row or a column of a tile, and so holds one sample's distances. `line` numbers
+// it among all lines of the launch, and `place` is the neighbour's index along it.
 struct Near {
     double distance;
     u32 line, place;
@@ -39,9 +42,12 @@ __device__ inline bool nearer(Near a, Near b) {
     return a.distance < b.distance || (a.distance == b.distance && a.place < b.place);
 }
 
-// The next two kernels append to `found`, in any order, each line's `count` nearest that are no farther than its `reach`, and
-// count them in `total`. The grid's y is the stack's row, whose lines are the tile's rows and then its columns. Each
-// round takes the least distance that follows the last round's.
+// The next two kernels find each line's `count` nearest neighbours, leaving out any that is farther than reach[line].
+// They append those to `found`, in any order, and count them in `total`. The grid's y is the stack's row, whose lines
+// are the tile's rows and then its columns.
+//
+// Each round scans the whole line for one neighbour, `best`: the nearest that comes after the previous round's, `last`.
+// At first `last` has the distance −1, so that every entry comes after it.
 
 __device__ inline bool is_within_reach(Near near, const double* reach) {
     return near.distance != infinity() && near.distance <= reach[near.line];
@@ -80,6 +86,7 @@ KERNEL(nearest_in_columns, const wide* stack, i64 pitch, i64 rows, i64 cols, int
     __shared__ Near best_by_warp[WARPS][32];
     i64 col = (i64)blockIdx.x * 32 + lane_index();
     u32 line = (u32)(blockIdx.y * (rows + cols) + rows + col);
+    // A lane with nothing to search gets 0 rows. It does not return, since it must still reach the barriers.
     i64 rows_to_search = col >= cols ? 0 : upper ? least(col, rows) : rows;
     Near last = {-1, line, 0};
     for (i64 round = 0; round < count; round++) {

@@ -1,9 +1,15 @@
-// A layer's statistics, in f64. The kernels run in the order they are written.
+// A layer's *survey*: the statistics of its columns and rows, in f64. The kernels run in the order they are written.
+//
+// x is a stored value, and y is x after its row's `RowMap` has normalised it. A column's `shift` is its median y over a
+// few picked rows, and its *peak* is its largest |y − shift|. The layer has one `scale`, and z = (y − shift) · scale.
 //
 // The grid's y is the layer, among several of one shape. Each layer has its address in `raws`, and its survey
-// starts `stride` words after the previous layer's. The layers' maps and parts lie end to end.
+// starts `stride` f64 values after the previous layer's. In `maps` and `parts`, the layers follow each other with no
+// gap.
 
+// The most rows that a median is taken over.
 #define MEDIAN_ROWS 31
+// The rows in a *strip*, over which one thread sums a column.
 #define STRIP 64
 
 // Finds each row's map. If there are `picks`, row k is the layer's row picks[k]. One warp per row.
@@ -29,13 +35,14 @@ KERNEL(survey_medians, const void* const* raws, int dtype, const i64* picks, int
 #pragma unroll 1
     for (int a = 0; a < count; a++) {
         double value = normalised(load(raw, dtype, picks[a] * width + j), maps[a]);
+        // This is `values[a] = value`, but registers cannot be indexed by a variable.
 #pragma unroll
         for (int b = 0; b < MEDIAN_ROWS; b++) values[b] = b == a ? value : values[b];
     }
     double median = -infinity();
 #pragma unroll 1
     for (int a = 0; a < count; a++) {
-        // Read again, because registers cannot be indexed by a variable.
+        // This is `values[a]`, read from memory again for the same reason.
         double value = normalised(load(raw, dtype, picks[a] * width + j), maps[a]);
         int below = 0;
 #pragma unroll
@@ -45,8 +52,8 @@ KERNEL(survey_medians, const void* const* raws, int dtype, const i64* picks, int
     shift[blockIdx.y * stride + j] = median;
 }
 
-// The largest |y − shift| of some rows of a column, and the sum of (y − shift) · scale_for(peak) and of its
-// squares. With a scale for each part, the sums can be taken before the layer's scale is known, with no overflow.
+// One column's statistics over one strip: its peak there, and Σv and Σv² for v = (y − shift) · scale_for(peak).
+// Each part has a scale of its own, so that its sums can be taken before the layer's scale is known, with no overflow.
 struct ColumnPart {
     double peak, sum, squares;
 };
@@ -70,7 +77,7 @@ struct ColumnStrip {
     }
 };
 
-// One thread per column of each strip of rows.
+// Writes each layer's `parts`, which are strips × `width`. One thread per column of each strip.
 KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, survey_strips, const void* const* raws, int dtype, i64 rows, i64 width,
                             int norm, const RowMap* maps, const double* shift, ColumnPart* parts, i64 stride) {
     i64 at = thread_index(), j = at % width, first = at / width * STRIP;
@@ -84,14 +91,15 @@ KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, survey_strips, const void* const* raws, 
     strip.for_each_shifted([&](double shifted) { peak = fmax(peak, fabs(shifted)); });
     double scale = scale_for(peak);
     strip.for_each_shifted([&](double shifted) {
-        double z = shifted * scale;
-        sum += z;
-        squares += z * z;
+        double scaled = shifted * scale;
+        sum += scaled;
+        squares += scaled * scaled;
     });
     parts[at] = ColumnPart{peak, sum, squares};
 }
 
-// Merges the strips, in order, into each column's running peak and sum. One thread per column.
+// Merges the strips, in order, into each column's running peak, sum and sum of squares. The sums are always at the
+// scale of their peak, so they are rescaled to that of the new peak. One thread per column.
 KERNEL(survey_columns, const ColumnPart* parts, i64 strips, i64 width, double* peaks, double* sums,
        double* squares, i64 stride) {
     i64 j = thread_index();
@@ -115,7 +123,8 @@ KERNEL(survey_columns, const ColumnPart* parts, i64 strips, i64 width, double* p
     squares[j] = square;
 }
 
-// Finds the layer's scale, and turns the columns' sums into means at that scale. One block per layer.
+// Finds the layer's scale from its largest peak. Each column's entry in `sums` becomes its mean z, and that in
+// `squares` its Σz². One block per layer.
 KERNEL(survey_scale, const double* peaks, i64 width, i64 samples, double* sums, double* squares,
        double* scale, i64 stride) {
     __shared__ double warp_peaks[BLOCK / 32];
@@ -128,17 +137,21 @@ KERNEL(survey_scale, const double* peaks, i64 width, i64 samples, double* sums, 
     if (lane_index() == 0) warp_peaks[threadIdx.x / 32] = peak;
     __syncthreads();
     for (int warp = 0; warp < BLOCK / 32; warp++) peak = fmax(peak, warp_peaks[warp]);
-    double common = scale_for(peak);
+    double layer_scale = scale_for(peak);
     for (i64 j = threadIdx.x; j < width; j += BLOCK) {
-        double ratio = common / scale_for(peaks[j]);
+        double ratio = layer_scale / scale_for(peaks[j]);
         sums[j] = sums[j] * ratio / (double)samples;
         squares[j] = squares[j] * ratio * ratio;
     }
-    if (threadIdx.x == 0) scale[blockIdx.y * stride] = common;
+    if (threadIdx.x == 0) scale[blockIdx.y * stride] = layer_scale;
 }
 
-// Each row's z·z, z·mean and z·probe_weights, for z = (y − shift) · scale. An unusable row has the code
-// ~(2 · row + (1 if it is finite)). `flaw` gets the greatest code, which is the first such row's. One warp per row.
+// Writes each row's z·z to `norms`, z·mean to `dots`, and z·probe_weights to `probes`. A probe serves as a hash of the
+// row. One warp per row.
+//
+// A row is flawed if it has a value that is not finite, or if normalising it would divide by 0. Such a row has the code
+// ~(2 · row + (1 if it is finite)). `flaw` gets the greatest code, which the complement makes that of the first flawed
+// row.
 KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, survey_dots, const void* const* raws, int dtype, i64 rows, i64 width, int norm,
                             const RowMap* maps, const double* shift, const double* scale, const double* mean,
                             double* norms, double* dots, double* probes, i64 stride, const double* probe_weights,
@@ -147,29 +160,32 @@ KERNEL_WITH_RESIDENT_BLOCKS(ROW_BLOCKS, survey_dots, const void* const* raws, in
     if (row >= rows) return;
     const void* raw = raws[blockIdx.y];
     RowMap map = maps[blockIdx.y * rows + row];
-    i64 survey = blockIdx.y * stride;
-    shift += survey;
-    mean += survey;
-    double common = scale[survey];
-    double level = norm == NORM_CENTRED_UNIT ? load(raw, dtype, row * width) : 0;
+    i64 survey_start = blockIdx.y * stride;
+    shift += survey_start;
+    mean += survey_start;
+    double layer_scale = scale[survey_start];
+    // A row cannot be normalised if all its values equal this: any constant if rows are centred, and else 0.
+    double flat_value = norm == NORM_CENTRED_UNIT ? load(raw, dtype, row * width) : 0;
     double squares = 0, dot = 0, probe = 0;
-    bool broken = false, varied = norm == NORM_NONE;
+    bool has_non_finite = false, can_normalise = norm == NORM_NONE;
     for_each_in_row(raw, dtype, row * width, width, [&](i64 j, double x) {
-        double z = (normalised(x, map) - __ldg(shift + j)) * common;
+        double z = (normalised(x, map) - __ldg(shift + j)) * layer_scale;
         squares += z * z;
         dot += z * __ldg(mean + j);
         probe += z * __ldg(probe_weights + j);
-        broken |= !(fabs(x) < infinity());
-        varied |= x != level;
+        has_non_finite |= !(fabs(x) < infinity());
+        can_normalise |= x != flat_value;
     });
     squares = warp_sum(squares);
     dot = warp_sum(dot);
     probe = warp_sum(probe);
-    broken = __ballot_sync(ALL_LANES, broken) != 0;
-    varied = __ballot_sync(ALL_LANES, varied) != 0;
+    has_non_finite = __ballot_sync(ALL_LANES, has_non_finite) != 0;
+    can_normalise = __ballot_sync(ALL_LANES, can_normalise) != 0;
     if (lane_index() != 0) return;
-    norms[survey + row] = squares;
-    dots[survey + row] = dot;
-    probes[survey + row] = probe;
-    if (broken || !varied) atomicMax(flaw + survey, ~(u64)(2 * (first_row + row) + !broken));
+    norms[survey_start + row] = squares;
+    dots[survey_start + row] = dot;
+    probes[survey_start + row] = probe;
+    if (has_non_finite || !can_normalise) {
+        atomicMax(flaw + survey_start, ~(u64)(2 * (first_row + row) + !has_non_finite));
+    }
 }

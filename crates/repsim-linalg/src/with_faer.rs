@@ -1,4 +1,4 @@
-//! The default solver. It uses one thread, so its bits do not depend on the pool.
+//! The default solver. It uses one thread, so its bits do not depend on the size of the thread pool.
 
 use faer::{Mat, MatRef, Side};
 use ndarray::{Array2, ArrayView2};
@@ -18,7 +18,7 @@ fn from_faer(matrix: MatRef<f64>) -> Array2<f64> {
 pub fn eigen(symmetric: ArrayView2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
     let entries = symmetric.as_standard_layout();
     let size = symmetric.nrows();
-    // A symmetric matrix reads the same by rows as by columns.
+    // `entries` is row-major and contiguous, so `as_slice` succeeds. A symmetric matrix reads the same by columns.
     let matrix = MatRef::from_column_major_slice(entries.as_slice().unwrap_or_default(), size, size);
     let eigen = matrix
         .self_adjoint_eigen(Side::Lower)

@@ -6,7 +6,7 @@ use repsim_core::Result;
 
 use crate::decomposition_error;
 
-// Linked directly: ndarray-linalg's `openblas-system` would also build a downloader and its TLS stack.
+// This empty block links OpenBLAS. ndarray-linalg's `openblas-system` would also build a downloader and its TLS stack.
 #[link(name = "openblas")]
 unsafe extern "C" {}
 

@@ -19,7 +19,8 @@ const ORDER_MEASURES: [Measure; 4] = [
 ];
 
 impl Case {
-    /// Every operation once, on ragged sizes and in every stored format. The case is small enough for a sanitizer.
+    /// Every operation once, in every stored format, and on sizes that leave partial tiles and blocks. The case is
+    /// small enough for NVIDIA's `compute-sanitizer`.
     pub fn small() -> Self {
         let layers = related(1, 131, &[37, 5, 140, 16]);
         let stored = vec![
@@ -54,8 +55,8 @@ impl Case {
 
     /// The cases in which samples depend on each other.
     pub fn of_dependent_samples() -> Vec<Self> {
-        // The fractions below are the `shared` variance and the `persistence` of a `Sampling`. A series has only the
-        // persistence.
+        // The fractions below are the `shared_variance` and the `autocorrelation` of a `Sampling`. A series has only
+        // the autocorrelation.
         let interleaved_groups = (0..130).map(|row| row % 17).collect();
         let grouped = Sampling::grouped("groups", interleaved_groups, 0.7, 0.0);
         let series = Sampling::series("time series", 140, 0.7);
@@ -146,7 +147,7 @@ fn massive_activations() -> Case {
         let mut massive_columns = layer.slice_mut(s![.., 7..9]);
         massive_columns.mapv_inplace(|value| 1500.0 + 40.0 * value);
 
-        // Two rows in three become copies of the first few.
+        // Two rows in three become copies of one of the first `common_words` rows.
         let common_words = 4 + index;
         let rows = (0..SAMPLES).map(|row| if row % 3 == 0 { row } else { row % common_words });
         *layer = layer.select(Axis(0), &Vec::from_iter(rows));
@@ -183,7 +184,7 @@ fn wide_with_dead_channels() -> Case {
     }
 }
 
-/// A layer with dead channels that is wide enough for the columnwise measures to take it in several blocks.
+/// Two layers with dead channels. The second is wide enough for the columnwise measures to take it in several blocks.
 fn several_blocks_of_columns() -> Case {
     let rectified = rectified_layers().remove(0);
     let narrow = rectified.slice(s![.., ..30]).to_owned();

@@ -68,6 +68,7 @@ impl Case {
     /// The engine's scores of the first layer against the second.
     pub(crate) fn score_first_pair(&self, request: Request, hardware: &Hardware) -> Result<Vec<Scored>> {
         let design = self.design_for(&request);
+        // The last layer is the result's one column, and so the first is its one row.
         let against = 1;
         score_under(&design, &self.layers[..2], against, request, hardware, self.tile)
     }
@@ -88,7 +89,7 @@ impl Case {
         x: ArrayView2<'x, f64>,
         y: ArrayView2<'y, f64>,
     ) -> Pair<'a> {
-        let independent: Pair<'a> = Pair::new(measure, x, y);
+        let with_default_folds: Pair<'a> = Pair::new(measure, x, y);
         let groups = self.groups_or_blocks(x.nrows());
 
         if let Some(test) = &self.design.test {
@@ -97,7 +98,7 @@ impl Case {
                 folds: test.iter().map(|&is_tested| usize::from(is_tested)).collect(),
                 groups,
                 test_fold: Some(1),
-                ..independent
+                ..with_default_folds
             };
         }
         match groups {
@@ -105,14 +106,14 @@ impl Case {
                 folds: groups.iter().map(|group| group % FOLDS).collect(),
                 groups: Some(groups),
                 test_fold: None,
-                ..independent
+                ..with_default_folds
             },
-            None => independent,
+            None => with_default_folds,
         }
     }
 
-    /// Each sample's group. A time series without groups is cut into one block for each fold. `None` if the samples
-    /// are independent.
+    /// Each sample's group. A time series without groups is cut into one block of consecutive samples for each fold,
+    /// and those blocks are its groups. `None` if the samples are independent.
     fn groups_or_blocks(&self, samples: usize) -> Option<Vec<usize>> {
         if self.design.groups.is_none() && self.design.order == RowOrder::TimeSeries {
             Some((0..samples).map(|row| FOLDS * row / samples).collect())
@@ -122,7 +123,7 @@ impl Case {
     }
 
     /// The layers' stored values in f64, for the reference.
-    pub(crate) fn values(&self) -> Result<Vec<Array2<f64>>> {
+    pub(crate) fn layers_in_f64(&self) -> Result<Vec<Array2<f64>>> {
         self.layers.iter().map(Layer::to_array).collect()
     }
 }

@@ -1,5 +1,5 @@
-//! Checks the permutation test. The engine reorders the matrices that it has, and the reference scores each shuffled
-//! layer anew. They must agree on the mean under chance, and on the p-value.
+//! Checks the permutation test. The engine permutes the matrices that it has computed, while the reference shuffles a
+//! layer's rows and scores it anew. They must agree on the mean of the shuffles' scores, and on the p-value.
 
 use ndarray::{ArrayView2, Axis};
 use repsim_core::{Measure, Result};
@@ -21,7 +21,7 @@ struct Expected {
 /// Checks each of the case's measures on its first two layers.
 pub fn check(checker: &mut Checker) -> Result<()> {
     let case = checker.case;
-    let values = case.values()?;
+    let values = case.layers_in_f64()?;
     let x = values[0].view();
     let y = values[1].view();
     let expected_by_measure = Vec::from_iter(
@@ -51,6 +51,7 @@ pub fn check(checker: &mut Checker) -> Result<()> {
 }
 
 fn reference_test(case: &Case, measure: Measure, x: ArrayView2<f64>, y: ArrayView2<f64>) -> Expected {
+    // A score is *closer* if it says that the layers are more alike: higher for a similarity, and lower for a distance.
     // `about.closeness(a - b)` is positive if the score a is closer than the score b.
     let about = measure.about();
     let sampler = PermutationSampler::new(&Dependence::new(
@@ -76,12 +77,12 @@ fn reference_test(case: &Case, measure: Measure, x: ArrayView2<f64>, y: ArrayVie
     }
 
     let scores = Vec::from_iter((0..SHUFFLES).map(|index| score_in_order(&sampler.draw(SEED, index))));
-    let reached = scores
+    let shuffles_as_close = scores
         .iter()
         .filter(|&&score| about.closeness(score - threshold) >= 0.0)
         .count();
     Expected {
         mean: scores.iter().sum::<f64>() / SHUFFLES as f64,
-        p_value: (1 + reached) as f64 / (1 + SHUFFLES) as f64,
+        p_value: (1 + shuffles_as_close) as f64 / (1 + SHUFFLES) as f64,
     }
 }

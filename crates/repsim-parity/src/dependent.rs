@@ -8,7 +8,7 @@ use repsim_engine::{Bootstrap, Permutations, Request};
 
 use crate::coverage::covers;
 use crate::run::score_trial;
-use crate::synthetic::{mixed, noise};
+use crate::synthetic::{noise, related_with};
 
 /// The widths of the two layers of a trial.
 const WIDTHS: [usize; 2] = [20, 12];
@@ -27,9 +27,9 @@ pub struct Sampling {
     /// Each sample's group.
     pub groups: Vec<usize>,
     /// The share of each value's variance that its group has in common.
-    pub shared: f64,
+    pub shared_variance: f64,
     /// The lag-1 autocorrelation, within a group, of the part of each value that the group does not share.
-    pub persistence: f64,
+    pub autocorrelation: f64,
     /// What is declared to the engine, which may leave the dependence out.
     pub design: Design,
 }
@@ -44,8 +44,13 @@ pub fn consecutive_groups(sizes: impl IntoIterator<Item = usize>) -> Vec<usize> 
 }
 
 impl Sampling {
-    /// Groups that are declared as such.
-    pub fn grouped(name: &'static str, groups: Vec<usize>, shared: f64, persistence: f64) -> Self {
+    /// Samples in groups, with a design that declares those groups to the engine.
+    pub fn grouped(
+        name: &'static str,
+        groups: Vec<usize>,
+        shared_variance: f64,
+        autocorrelation: f64,
+    ) -> Self {
         let design = Design {
             groups: Some(groups.clone()),
             ..Design::default()
@@ -53,14 +58,14 @@ impl Sampling {
         Self {
             name,
             groups,
-            shared,
-            persistence,
+            shared_variance,
+            autocorrelation,
             design,
         }
     }
 
-    /// One time series, whose lag-1 autocorrelation is `persistence`.
-    pub fn series(name: &'static str, samples: usize, persistence: f64) -> Self {
+    /// One time series, with this autocorrelation at lag 1.
+    pub fn series(name: &'static str, samples: usize, autocorrelation: f64) -> Self {
         let design = Design {
             order: RowOrder::TimeSeries,
             ..Design::default()
@@ -68,22 +73,25 @@ impl Sampling {
         Self {
             name,
             groups: vec![0; samples],
-            shared: 0.0,
-            persistence,
+            shared_variance: 0.0,
+            autocorrelation,
             design,
         }
     }
 
-    /// Several time series, each with an offset of its own.
-    pub fn runs(name: &'static str, sizes: &[usize], shared: f64, persistence: f64) -> Self {
+    /// Several consecutive time series, such as the runs of an fMRI scan. Each is a group, and so has an offset of its
+    /// own.
+    pub fn runs(name: &'static str, sizes: &[usize], shared_variance: f64, autocorrelation: f64) -> Self {
         let groups = consecutive_groups(sizes.iter().copied());
-        let mut runs = Self::grouped(name, groups, shared, persistence);
+        let mut runs = Self::grouped(name, groups, shared_variance, autocorrelation);
         runs.design.order = RowOrder::TimeSeries;
         runs
     }
 
     /// The four designs of `docs/chance.md`.
     pub fn all() -> Vec<Self> {
+        // The two fractions of a design are its `shared_variance` and its `autocorrelation`. A series has only the
+        // second.
         let text_lengths = (0..30).map(|text| 2 + text % 6);
         vec![
             Self::grouped("repeats", (0..120).map(|row| row % 40).collect(), 0.7, 0.0),
@@ -108,10 +116,11 @@ impl Sampling {
     /// first-order autoregressive process that starts anew wherever the group changes.
     pub fn noise(&self, seed: u64, features: usize) -> Array2<f64> {
         let samples = self.groups.len();
-        // The complement of the seed keeps the offsets independent of the process.
+        // Each sample takes the row of noise that has its group's number. The bitwise complement of the seed keeps
+        // these offsets independent of the process.
         let offsets = noise(!seed, samples, features).select(Axis(0), &self.groups);
 
-        let innovation_scale = (1.0 - self.persistence.powi(2)).sqrt();
+        let innovation_scale = (1.0 - self.autocorrelation.powi(2)).sqrt();
         let mut process = noise(seed, samples, features);
         for row in 1..samples {
             if self.groups[row] != self.groups[row - 1] {
@@ -119,16 +128,16 @@ impl Sampling {
             }
             let previous_row = process.row(row - 1).to_owned();
             for (value, previous) in process.row_mut(row).iter_mut().zip(previous_row) {
-                *value = self.persistence * previous + innovation_scale * *value;
+                *value = self.autocorrelation * previous + innovation_scale * *value;
             }
         }
 
-        process * (1.0 - self.shared).sqrt() + offsets * self.shared.sqrt()
+        process * (1.0 - self.shared_variance).sqrt() + offsets * self.shared_variance.sqrt()
     }
 
     /// Layers of the given widths that mix the same causes, with noise of their own.
     pub fn related(&self, seed: u64, widths: &[usize]) -> Vec<Array2<f64>> {
-        mixed(seed, widths, |seed, features| self.noise(seed, features))
+        related_with(seed, widths, |seed, features| self.noise(seed, features))
     }
 
     /// For each measure, the share of trials in which the permutation test finds the layers related.
@@ -225,12 +234,12 @@ mod tests {
     #[test]
     fn noise_has_unit_variance_and_the_stated_correlations() {
         const FEATURES: usize = 20_000;
-        let shared = 0.4;
-        let persistence = 0.5;
-        let values = Sampling::runs("", &[2, 1], shared, persistence).noise(1, FEATURES);
+        let shared_variance = 0.4;
+        let autocorrelation = 0.5;
+        let values = Sampling::runs("", &[2, 1], shared_variance, autocorrelation).noise(1, FEATURES);
         let covariances = values.dot(&values.t()) / FEATURES as f64;
 
-        let within_run = shared + (1.0 - shared) * persistence;
+        let within_run = shared_variance + (1.0 - shared_variance) * autocorrelation;
         for (rows, expected) in [((1, 1), 1.0), ((0, 1), within_run), ((1, 2), 0.0)] {
             assert!((covariances[rows] - expected).abs() < 0.05, "{covariances}");
         }

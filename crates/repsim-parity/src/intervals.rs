@@ -13,13 +13,13 @@ use crate::tolerance::worst;
 
 const SEED: u64 = 7;
 
-/// The number of a bootstrap's resamples. A jackknife has one for each deletion instead.
+/// The number of a bootstrap's resamples. A jackknife instead has one for each set of samples that it leaves out.
 const RESAMPLES: usize = 3;
 
 /// Checks each method of resampling on the case's first two layers.
 pub fn check(checker: &mut Checker) -> Result<()> {
     let case = checker.case;
-    let values = case.values()?;
+    let values = case.layers_in_f64()?;
     let samples = values[0].nrows();
     let reference = Reference {
         x: values[0].view(),
@@ -73,6 +73,7 @@ fn check_method(checker: &mut Checker, reference: &Reference, requested: Interva
     Ok(())
 }
 
+/// Whether a measure's intervals are compared with the reference when the method `requested` is asked for.
 fn is_checked(measure: Measure, requested: IntervalMethod, unit: ResampledUnit) -> bool {
     match requested {
         // The other measures' jackknives are checked under `Auto`, except for that of RSA by rank. There the engine
@@ -116,6 +117,7 @@ impl Reference<'_> {
             .chunks(self.x.nrows())
         {
             let pair = Pair {
+                // A sample's weight is how often the resample holds it.
                 rows: resampled_rows(weights),
                 distinct_pairs: method == IntervalMethod::DistinctPairs,
                 ..Pair::new(measure, self.x, self.y)

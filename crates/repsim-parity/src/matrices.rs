@@ -1,4 +1,5 @@
-//! Checks the Gram, distance and kernel matrices between the rows of a layer X and some prototypes W.
+//! Checks the Gram, distance and kernel matrices between the rows of a layer X and the rows of a second matrix W,
+//! which are called prototypes.
 
 use ndarray::{Array2, ArrayView2, Axis, concatenate, s};
 use repsim_core::{Error, Layer, Metric, Result};
@@ -42,7 +43,7 @@ impl Variant {
 
 /// Checks every variant on the case's first layer.
 pub fn check(checker: &mut Checker) -> Result<()> {
-    let x = checker.case.values()?.swap_remove(0);
+    let x = checker.case.layers_in_f64()?.swap_remove(0);
     let w = prototypes(x.view())?;
     let items = [Item {
         x: NamedLayer::new("X", checker.case.layers[0].clone()),
@@ -117,21 +118,21 @@ fn plain_variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<Variant> {
 
 /// The Gaussian kernel and its distances, with each way to give the bandwidth.
 fn gaussian_variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<Variant> {
-    let squared = reference::squared_distances(x, w, None);
-    let sigma = median(&squared).sqrt();
+    let squared_euclidean = reference::squared_distances(x, w, None);
+    let sigma = median(&squared_euclidean).sqrt();
     let equal_sigmas = vec![sigma; w.nrows()];
-    let with_sigma = reference::gaussian_distances_squared(squared.view(), &equal_sigmas);
+    let squared_with_sigma = reference::gaussian_distances_squared(squared_euclidean.view(), &equal_sigmas);
     // The squared distance in the kernel's feature space is 2(1 − kernel).
-    let kernel = 1.0 - &with_sigma / 2.0;
+    let kernel = 1.0 - &squared_with_sigma / 2.0;
 
     // Each prototype has a bandwidth of its own.
     let sigmas = Vec::from_iter((0..w.nrows()).map(|row| sigma * (0.5 + (row % 4) as f64 / 2.0)));
-    let with_sigmas = reference::gaussian_distances_squared(squared.view(), &sigmas);
+    let squared_with_sigmas = reference::gaussian_distances_squared(squared_euclidean.view(), &sigmas);
 
-    // Each feature has a weight, which is 0 for every third.
+    // Each feature has a weight in the distance, called its relevance. It is 0 for every third feature.
     let relevances = Vec::from_iter((0..x.ncols()).map(|column| (column % 3) as f64 * 0.7));
     let weighted = reference::squared_distances(x, w, Some(&relevances));
-    let with_relevances = reference::gaussian_distances_squared(weighted.view(), &equal_sigmas);
+    let squared_with_relevances = reference::gaussian_distances_squared(weighted.view(), &equal_sigmas);
 
     let set_sigma = |matrix: Matrix| matrix.sigma(sigma);
     vec![
@@ -139,12 +140,12 @@ fn gaussian_variants(x: ArrayView2<f64>, w: ArrayView2<f64>) -> Vec<Variant> {
         Variant::new(Kind::Gaussian, kernel)
             .with_options(Matrix::median_sigma)
             .labelled("median"),
-        Variant::new(Kind::GaussianDistanceSquared, with_sigma.clone()).with_options(set_sigma),
-        Variant::new(Kind::GaussianDistance, with_sigma.sqrt()).with_options(set_sigma),
-        Variant::new(Kind::GaussianDistance, with_sigmas.sqrt())
+        Variant::new(Kind::GaussianDistanceSquared, squared_with_sigma.clone()).with_options(set_sigma),
+        Variant::new(Kind::GaussianDistance, squared_with_sigma.sqrt()).with_options(set_sigma),
+        Variant::new(Kind::GaussianDistance, squared_with_sigmas.sqrt())
             .with_options(|matrix| matrix.sigmas(&*sigmas))
             .labelled("sigmas"),
-        Variant::new(Kind::GaussianDistance, with_relevances.sqrt())
+        Variant::new(Kind::GaussianDistance, squared_with_relevances.sqrt())
             .with_options(|matrix| matrix.sigma(sigma).relevances(&*relevances))
             .labelled("relevances"),
     ]

@@ -6,8 +6,8 @@ use repsim_engine::results::{Scored, Spec};
 use repsim_engine::{Control, Device, Hardware, Request, Score, workflow};
 use repsim_io::Dataset;
 
-/// Each measure's scores of the layers as they are. The last `against` layers are the result's columns. If `against`
-/// is 0, all pairs are scored. `tile` is a tile's edge in samples, or `None` to let the planner choose it.
+/// Each measure's scores of the layers. The last `against` layers are the result's columns, and the others its rows. If
+/// `against` is 0, all pairs are scored. `tile` is a tile's edge in samples, or `None` to let the planner choose it.
 pub fn score(
     layers: &[Layer],
     against: usize,

@@ -26,7 +26,7 @@ fn checked_pairs(layers: usize) -> Vec<(usize, usize)> {
 /// Checks each of the case's measures.
 pub fn check(checker: &mut Checker) -> Result<()> {
     let case = checker.case;
-    let layers = case.values()?;
+    let layers = case.layers_in_f64()?;
     let pairs = checked_pairs(layers.len());
 
     let mut expected_by_measure = Vec::new();
@@ -56,7 +56,7 @@ pub fn check(checker: &mut Checker) -> Result<()> {
 /// Checks RSA of the first layer against the second one's cosine distances, which the engine gets as an RDM.
 pub fn check_precomputed_rdm(checker: &mut Checker) -> Result<()> {
     let case = checker.case;
-    let values = case.values()?;
+    let values = case.layers_in_f64()?;
     let x = values[0].view();
     let y = values[1].view();
 

@@ -36,8 +36,8 @@ fn centred(x: ArrayView2<f64>) -> Array2<f64> {
     &x - x.sum_axis(Axis(0)) / x.nrows() as f64
 }
 
-/// tr(KL) for the Gram matrices K = XXᵀ and L = YYᵀ. For narrow layers it is cheaper as ‖XᵀY‖².
-fn gram_product(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
+/// tr(KL) for the Gram matrices K = XXᵀ and L = YYᵀ. With fewer features than samples, it is cheaper as ‖XᵀY‖².
+fn trace_of_gram_product(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     if x.ncols().max(y.ncols()) < x.nrows() {
         x.t().dot(y).pow2().sum()
     } else {
@@ -47,7 +47,8 @@ fn gram_product(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
 
 /// tr(KL) / (‖K‖ ‖L‖ + `EPSILON`). The layers must be centred.
 fn biased_cka(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
-    gram_product(x, y) / (gram_product(x, x).sqrt() * gram_product(y, y).sqrt() + EPSILON)
+    trace_of_gram_product(x, y)
+        / (trace_of_gram_product(x, x).sqrt() * trace_of_gram_product(y, y).sqrt() + EPSILON)
 }
 
 /// HSIC(X, Y) / √(HSIC(X, X) HSIC(Y, Y)), or 0 unless both terms under the root are positive.
@@ -61,17 +62,20 @@ fn debiased_cka(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     hsic(x, y) / (xx * yy).sqrt()
 }
 
-/// The unbiased HSIC of centred layers, up to a constant factor, except that the leading term keeps the diagonals:
+/// shesha's unbiased HSIC of centred layers, up to a constant factor:
 /// tr(KL) + tr(K) tr(L) / ((n − 1)(n − 2)) − 2 Σ_i K_ii L_ii / (n − 2).
+///
+/// The definition sets the diagonals of K and L to 0 in all three terms, but shesha keeps them in tr(KL).
 fn hsic(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     let n = x.nrows() as f64;
-    // k and l are the diagonals of K and L. A row of a centred Gram matrix sums to 0, so Σ_{j≠i} K_ij = −k_i.
+    // k and l are the diagonals of K and L. They stand in for the definition's row sums without the diagonal: a row of
+    // a centred Gram matrix sums to 0, so Σ_{j≠i} K_ij = −k_i.
     let k = x.pow2().sum_axis(Axis(1));
     let l = y.pow2().sum_axis(Axis(1));
-    gram_product(x, y) + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * k.dot(&l) / (n - 2.0)
+    trace_of_gram_product(x, y) + k.sum() * l.sum() / ((n - 1.0) * (n - 2.0)) - 2.0 * k.dot(&l) / (n - 2.0)
 }
 
-/// 1 − min(1, ‖X − YR‖² / (2·n·d)), for layers of d features each, where R is the orthogonal factor of XᵀY.
+/// 1 − min(1, ‖X − YR‖² / (2·n·d)), for layers of d features each, where R is the orthogonal polar factor of XᵀY.
 /// `None` where shesha gives NaN.
 fn procrustes(x: ArrayView2<f64>, y: ArrayView2<f64>, request: &Request) -> Option<f64> {
     if x.dim() != y.dim() || x.iter().chain(&y).any(|value| !value.is_finite()) {

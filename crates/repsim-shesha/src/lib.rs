@@ -7,7 +7,7 @@ use ndarray::{ArrayView2, Axis};
 use repsim_core::{Error, Layer, Measure, Method, Result, Undefined};
 use repsim_engine::{Control, Hardware, Request, Score, percentile_interval};
 
-/// One score for each of the request's measures. Intervals are plain percentiles.
+/// One score for each of the request's measures. Intervals are those of the percentile bootstrap.
 pub fn compare(
     layers: &[Layer],
     request: &Request,
