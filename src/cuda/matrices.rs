@@ -46,6 +46,7 @@ pub fn matrix<T: Float + DeviceRepr + ValidAsZeroBits>(
         let (address, write_guard) = out.device_ptr_mut(stream);
         // SAFETY: the buffer has the run's size, and nobody else has it yet.
         unsafe { run.to_device::<T>(stream, address) }?;
+        // The guard borrows `out`, and must outlive the work that writes to it.
         drop(write_guard);
         Ok(out)
     })
@@ -78,7 +79,7 @@ pub(super) fn with_run<R>(
     }
 
     let entries = x.batch.saturating_mul(x.rows).saturating_mul(w.unwrap_or(x).rows);
-    let default_gpu_memory = memory_beside_result(context, entries)?;
+    let default_gpu_memory = memory_to_plan_for(context, entries)?;
     let hardware = Hardware {
         device: Device::Cuda,
         gpu_memory: Some(options.hardware.gpu_memory.unwrap_or(default_gpu_memory)),
@@ -128,16 +129,17 @@ fn check_buffers(
 /// The size of GPU, in bytes, to plan the tiles for, given that a result of this many entries lies on the GPU too.
 ///
 /// The planned size sets the shapes of the products, and so the last bits of the result. It therefore follows the free
-/// memory only in coarse steps: a mostly free GPU counts by its total, and a busy one by a power of two.
-fn memory_beside_result(context: &CudaContext, entries: usize) -> Result<u64> {
+/// memory only in coarse steps: it is the GPU's total if over half of that is left, and otherwise what is left,
+/// rounded down to a power of two.
+fn memory_to_plan_for(context: &CudaContext, entries: usize) -> Result<u64> {
     let Memory { free, total } = repsim_cuda::memory_of(context)?;
     // The result's type is not known here, so its entries count as f64, the widest type.
     let result_bytes = entries.saturating_mul(size_of::<f64>());
-    let left = free.saturating_sub(result_bytes).max(LEAST_PLANNED_BYTES);
-    let planned_bytes = if left > total / 2 {
+    let bytes_left = free.saturating_sub(result_bytes).max(LEAST_PLANNED_BYTES);
+    let planned_bytes = if bytes_left > total / 2 {
         total
     } else {
-        1 << left.ilog2()
+        1 << bytes_left.ilog2()
     };
     Ok(planned_bytes as u64)
 }

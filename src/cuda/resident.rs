@@ -33,6 +33,8 @@ impl<'a> Resident<'a> {
         }
         stream.context().bind_to_thread().map_err(Error::device)?;
 
+        // `device_ptr` makes `stream` wait for the buffer's writers. Its guard would order later writers after our reads,
+        // which is not needed: the buffer stays borrowed until the work on it is complete.
         let (address, _) = buffer.device_ptr(stream);
         let mut resident = Self::from_address::<A>(address, buffer.len(), shape)?;
         resident.stream = Some(stream);
@@ -75,8 +77,8 @@ impl<'a> Resident<'a> {
     ///
     /// # Safety
     /// The buffer must have been [checked](Self::check_readable) for `context`, and `index` must lie within the batch.
-    /// The layer may only go to a back end in that context. The back end must survey the layer (make its first pass
-    /// over it) before the host reads the layer, and must finish before the borrow ends.
+    /// The layer may only go to a back end in that context, which must finish before the borrow ends. The host may read
+    /// the layer only after the back end's survey (its first pass over the layer), which waits for the buffer's writers.
     pub(super) unsafe fn layer(self, context: &'a CudaContext, index: usize) -> Layer<'a> {
         let address = self.address + (index * self.rows * self.row_bytes()) as u64;
         let layer = Layer::new(ResidentMatrix {

@@ -1,6 +1,8 @@
 //! The products of a stack's rows with each other: a GEMM for each chunk of columns, added in f64.
 //!
-//! The rows are taken one [`Band`] at a time. A *split* value is an f32 stored as several f16, for the tensor cores.
+//! The rows are taken one [`Band`] at a time. All rows against each other give a *triangle* of products, and one set of
+//! rows against another gives a *rectangle*. A row's *total* is the sum of its values, and a *run* is one row of one
+//! chunk. A *split* value is an f32 stored as several f16, for the tensor cores.
 
 use std::ops::Range;
 
@@ -11,7 +13,7 @@ use crate::error::require;
 use crate::gemm::{
     Batch, Gemm, GemmAddresses, HALVES_PER_SPLIT_VALUE, Shape, Strided, StridedBatch, TERMS_PER_SPLIT_PRODUCT,
 };
-use crate::launch::{Grid, MAX_BATCH};
+use crate::launch::{Grid, MAX_BATCH_LEN};
 use crate::memory::Buffer;
 use crate::pending::PendingSums;
 use crate::runs::{Access, Chunking, Factor, RowSums, Runs};
@@ -19,12 +21,12 @@ use crate::spans::{padded, spans};
 use crate::{Cuda, Stack};
 
 /// The most rows in a band.
-const MAX_BAND: usize = 1024;
+const MAX_BAND_HEIGHT: usize = 1024;
 /// The most split values that one GEMM adds. Tensor cores truncate, so a sum of this many is about 3e-6 too small.
-const SPLIT_CHUNK: usize = 512;
+const SPLIT_CHUNK_LEN: usize = 512;
 /// The most f16 values that one GEMM of a triangle adds: as many terms as a split chunk has. The norms come from the
 /// same GEMM, so most of the tensor cores' bias cancels in a score.
-const HALF_CHUNK: usize = TERMS_PER_SPLIT_PRODUCT * SPLIT_CHUNK;
+const F16_CHUNK_LEN: usize = TERMS_PER_SPLIT_PRODUCT * SPLIT_CHUNK_LEN;
 /// About as many threads as keep a large GPU busy.
 const BUSY_THREADS: usize = 1 << 17;
 
@@ -39,7 +41,7 @@ struct Operands {
 }
 
 impl Cuda {
-    /// The product of the two rows in each slot over `columns`, and each row's total if that is wanted.
+    /// The dot product over `columns` of each pair of rows that `slots` lists, and each row's total if that is wanted.
     pub(crate) fn multiply_rows(
         &self,
         stack: &Stack,
@@ -55,7 +57,7 @@ impl Cuda {
         let mut sums = PendingSums::default();
         // A rectangle has no diagonal, so the rows' squared norms take a pass of their own.
         if !is_triangle {
-            for rows in spans(0..stack.rows, MAX_BAND) {
+            for rows in spans(0..stack.rows, MAX_BAND_HEIGHT) {
                 self.append_squared_norms(stack, rows, &chunking, wants_totals, &mut sums)?;
             }
         }
@@ -66,7 +68,7 @@ impl Cuda {
         // Each row of a band needs memory for one chunk's products and for their running sums.
         let row_bytes = all_right_rows.len() * 2 * size_of::<f64>();
         // A power of two keeps the offsets of a band's rectangles aligned.
-        let band_height = 1 << self.count_per_batch(row_bytes).min(MAX_BAND).ilog2();
+        let band_height = 1 << self.count_per_batch(row_bytes).min(MAX_BAND_HEIGHT).ilog2();
         for left_rows in spans(all_left_rows, band_height) {
             // Only the last band of a triangle reads every row, so that band finds the totals.
             let band_finds_totals = wants_totals && is_triangle && left_rows.end == stack.rows;
@@ -85,17 +87,18 @@ impl Cuda {
         Ok(sums)
     }
 
-    /// Chooses the access and the depth of a chunk. `batch` is an upper limit, which each band lowers to what fits.
+    /// Chooses how GEMMs read the stack, and how many columns a chunk has. The result's `chunks_per_batch` is an upper
+    /// limit, which each band lowers to what fits its memory.
     fn chunking(&self, stack: &Stack, columns: Range<usize>, is_triangle: bool) -> Chunking {
-        // The bias is the tensor cores' truncation, which makes sums too small. A score divides products by norms, so
-        // the bias cancels if one GEMM gives both.
-        // Wide stacks hold ranks or shuffles. They are not split: ties between shuffles rely on plain f32's rounding.
-        // Nor are rectangles split: their norms come from `sum_runs`, and would not cancel the tensor cores' bias.
-        let bias_cancels = stack.is_narrow() && is_triangle;
+        // Tensor cores truncate their sums, which biases them towards 0. A score divides products by norms, so that
+        // bias cancels if one GEMM gives both, as in a triangle. A rectangle's norms come from another kernel,
+        // so it cannot tolerate the bias. Nor can a stack of wide (unrounded) values: it holds ranks or shuffles,
+        // and ties between shuffles rely on plain f32's rounding.
+        let tolerates_bias = stack.is_narrow() && is_triangle;
         let is_aligned = columns.start == padded(columns.start);
         // Releases of cuBLAS have overflowed on a matrix that spans more values than an `int` can count.
         let fits_an_int = i32::try_from(stack.rows * stack.pitch).is_ok();
-        let access = if bias_cancels && self.prefers_split() {
+        let access = if tolerates_bias && self.prefers_split() {
             Access::Split
         } else if stack.is_narrow() && is_aligned && fits_an_int {
             Access::InPlace
@@ -104,14 +107,14 @@ impl Cuda {
         };
 
         let max_depth = match access {
-            Access::Split => SPLIT_CHUNK,
-            _ if bias_cancels && self.precision == Precision::F16 => HALF_CHUNK,
-            _ => self.sample_chunk(),
+            Access::Split => SPLIT_CHUNK_LEN,
+            _ if tolerates_bias && self.precision == Precision::F16 => F16_CHUNK_LEN,
+            _ => self.sample_chunk_len(),
         };
         let fitting_depth = self.count_per_batch(stack.rows * self.operand_bytes(access == Access::Split));
         let depth = padded(columns.len().min(max_depth).min(fitting_depth));
         Chunking {
-            batch: columns.len().div_ceil(depth).min(MAX_BATCH),
+            chunks_per_batch: columns.len().div_ceil(depth).min(MAX_BATCH_LEN),
             columns,
             depth,
             access,
@@ -127,12 +130,12 @@ impl Cuda {
         wants_totals: bool,
         out: &mut PendingSums,
     ) -> Result<()> {
-        let batch = chunking
-            .batch
-            .min(self.count_per_batch(2 * rows.len() * size_of::<f64>()));
+        // In each chunk, a row has a sum of squares and a total.
+        let chunk_bytes = 2 * rows.len() * size_of::<f64>();
+        let chunks_per_batch = chunking.chunks_per_batch.min(self.count_per_batch(chunk_bytes));
         // No GEMM reads these runs, so they need no copy.
         let chunking = &Chunking {
-            batch,
+            chunks_per_batch,
             access: Access::InPlace,
             ..chunking.clone()
         };
@@ -156,16 +159,18 @@ impl Cuda {
         Ok(())
     }
 
-    /// How many chunks of a band fit in a batch.
-    fn chunks_per_batch(&self, band: &Band, chunking: &Chunking) -> usize {
-        let rows_read = band.right_rows.len() + if band.is_triangle { 0 } else { band.left_rows.len() };
+    /// How many chunks of a band fit in the memory of one batch.
+    fn fitting_chunks(&self, band: &Band, chunking: &Chunking) -> usize {
+        // The left rows of a triangle are among its right ones.
+        let separate_left_rows = if band.is_triangle { 0 } else { band.left_rows.len() };
+        let rows_read = band.right_rows.len() + separate_left_rows;
         let packed_bytes = match chunking.access {
             Access::InPlace => 0,
             access => rows_read * chunking.depth * self.operand_bytes(access == Access::Split),
         };
         let product_bytes = band.values_per_chunk() * self.wide().bytes();
         chunking
-            .batch
+            .chunks_per_batch
             .min(self.count_per_batch(packed_bytes + product_bytes))
     }
 
@@ -179,7 +184,7 @@ impl Cuda {
         out: &mut PendingSums,
     ) -> Result<()> {
         let chunking = &Chunking {
-            batch: self.chunks_per_batch(band, chunking),
+            chunks_per_batch: self.fitting_chunks(band, chunking),
             ..chunking.clone()
         };
         let right = Factor::new(self, stack, band.right_rows.clone(), chunking)?;
@@ -196,7 +201,8 @@ impl Cuda {
         } else {
             None
         };
-        let products = self.allocate(chunking.batch * band.values_per_chunk() * self.wide().bytes())?;
+        let products =
+            self.allocate(chunking.chunks_per_batch * band.values_per_chunk() * self.wide().bytes())?;
         let partial_sums = PartialSums::new(self, band, chunking)?;
         let groups = band.gemm_groups();
 
@@ -262,7 +268,7 @@ impl Cuda {
             GemmAddresses {
                 a: left.at(chunk, first_row + row),
                 b: if is_split {
-                    Gemm::second_run(b, right.depth)
+                    Gemm::start_of_split_b(b, right.depth)
                 } else {
                     b
                 },
@@ -273,6 +279,7 @@ impl Cuda {
         // With one rectangle, the chunks lie at equal distances, and no list has to be uploaded.
         if let [offset] = group.offsets[..] {
             let GemmAddresses { a, b, c } = addresses(0, offset);
+            // Strides count f16 values, where `Runs` counts a split value as one.
             let stored_per_value = if is_split { HALVES_PER_SPLIT_VALUE } else { 1 };
             let batch = StridedBatch {
                 count: chunks,
@@ -303,7 +310,7 @@ impl Cuda {
         unsafe { self.gemm(gemm, Batch::Listed(&list)) }
     }
 
-    /// `len` sums, each added up from its `parts`.
+    /// Adds up the rows of `partial`, a matrix of `parts` × `len` partial sums, and gives the `len` sums.
     ///
     /// # Safety
     /// `partial` must hold `parts * len` values in f64.
@@ -318,7 +325,8 @@ impl Cuda {
     }
 }
 
-/// A band's sums in f64. A small band keeps several sets, which take the chunks in turn, so that it still fills a GPU.
+/// A band's running sums in f64. One thread updates each sum, so a small band would leave most of a GPU idle. Such a band
+/// keeps several sets of sums, and chunk k is added to set k mod `sets`.
 struct PartialSums<'a> {
     cuda: &'a Cuda,
     band: &'a Band,
@@ -329,7 +337,9 @@ struct PartialSums<'a> {
 impl<'a> PartialSums<'a> {
     fn new(cuda: &'a Cuda, band: &'a Band, chunking: &Chunking) -> Result<Self> {
         const CHUNKS_PER_SET: usize = 8;
-        let sets = (BUSY_THREADS / band.values_per_chunk()).clamp(1, chunking.batch.div_ceil(CHUNKS_PER_SET));
+        let sets_to_fill_gpu = BUSY_THREADS / band.values_per_chunk();
+        let max_sets = chunking.chunks_per_batch.div_ceil(CHUNKS_PER_SET);
+        let sets = sets_to_fill_gpu.clamp(1, max_sets);
         Ok(Self {
             cuda,
             band,
@@ -349,7 +359,7 @@ impl<'a> PartialSums<'a> {
         } else {
             band.right_rows.len()
         };
-        // SAFETY: the caller vouches for the products and the gains, and each set has the band's sums.
+        // SAFETY: the caller vouches for the products and their factors, and each set has the band's sums.
         unsafe {
             self.cuda.kernels.fold_products(
                 grid,
@@ -361,9 +371,9 @@ impl<'a> PartialSums<'a> {
                 rectangle_width,
                 self.buffer.address,
                 band.sum_count(),
-                left.gain(band.left_rows.start - left.rows.start),
+                left.gain_address(band.left_rows.start - left.rows.start),
                 left.rows.len(),
-                right.gain(0),
+                right.gain_address(0),
                 right.rows.len(),
             )
         }

@@ -14,7 +14,7 @@ use crate::memory::Buffer;
 use crate::pool::{Memory, memory_of};
 
 impl Cuda {
-    /// Allocates unset memory. Cached buffers are evicted to make room for it.
+    /// Allocates uninitialised memory. Cached buffers are evicted to make room for it.
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Buffer> {
         let is_over_budget = || self.allocator.used().saturating_add(bytes) > self.budget.total;
         if is_over_budget() {
@@ -69,23 +69,25 @@ impl Cuda {
         Ok(buffer)
     }
 
-    /// How many items of `bytes` each fit in [`Budget::batch`](crate::budget::Budget::batch), but at least one.
+    /// How many items of `bytes` each fit in [the memory of one batch](crate::budget::Budget::batch_bytes), but at
+    /// least one.
     pub(crate) fn count_per_batch(&self, bytes: usize) -> usize {
-        (self.budget.batch / bytes.max(1)).max(1)
+        (self.budget.batch_bytes / bytes.max(1)).max(1)
     }
 
     pub(crate) fn cached(&self, key: Key) -> Option<Arc<Buffer>> {
         lock(&self.cache).get(key)
     }
 
-    /// Whether `bytes` more would leave an operation its working memory.
+    /// Whether, after `bytes` more were allocated, the budget would still hold an operation's working memory.
     pub(crate) fn has_room(&self, bytes: usize) -> bool {
-        let working_bytes = BATCHES_PER_OPERATION * self.budget.batch;
+        let working_bytes = BATCHES_PER_OPERATION * self.budget.batch_bytes;
         self.allocator.used().saturating_add(bytes) + working_bytes <= self.budget.total
     }
 
-    /// Caches a buffer whose contents are already on the stream, if there is room. Nothing is evicted for
-    /// it: tiles visit the layers in a cycle, where replacing old entries by new ones would never hit.
+    /// Caches a buffer, if there is room. The work that fills it must already be on the stream. Nothing is evicted for
+    /// it. Each tile visits all the layers in the same order, so evicting the oldest entry would always remove the one
+    /// that is needed next.
     pub(crate) fn cache_if_room(&self, key: Key, buffer: &Arc<Buffer>, owners: &[&Identity]) {
         // The buffer is already allocated, so it needs no further bytes.
         if self.has_room(0) {

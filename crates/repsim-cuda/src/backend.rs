@@ -14,9 +14,9 @@ use crate::pool::memory_of;
 use crate::resources::Lease;
 use crate::{DeviceInfo, device};
 
-/// The bounds on [`Cuda::piece_bytes`].
-const MIN_PIECE_BYTES: u64 = 1 << 10;
-const MAX_PIECE_BYTES: u64 = 1 << 25;
+/// The bounds on [`Cuda::bytes_per_copy`].
+const MIN_BYTES_PER_COPY: u64 = 1 << 10;
+const MAX_BYTES_PER_COPY: u64 = 1 << 25;
 
 /// One GPU at one precision. All its kernels and products are ordered on one stream.
 ///
@@ -29,14 +29,15 @@ pub struct Cuda {
     pub(crate) budget: Budget,
     pub(crate) allocator: Arc<Allocator>,
     pub(crate) cache: Mutex<Cache>,
-    /// The bytes that cross to or from the host at a time: a power of two, and at most an eighth of the host's scratch.
-    pub(crate) piece_bytes: usize,
+    /// The bytes that one copy moves to or from the host: a power of two, and at most an eighth of the host's scratch.
+    pub(crate) bytes_per_copy: usize,
     /// Declared last: dropping it synchronises the stream, which must come after the cache's frees.
     pub(crate) resources: Lease,
 }
 
 impl Cuda {
-    /// Opens a GPU on a stream of its own. Its host memory stays within `host_scratch` bytes, or a few rows.
+    /// Opens a GPU on a stream of its own. Its host memory stays within `host_scratch` bytes, or within the size of a few
+    /// of a layer's rows if that is more.
     pub fn open(ordinal: usize, precision: Precision, host_scratch: u64) -> Result<Self> {
         Self::new(&device::claim(ordinal)?, None, precision, host_scratch)
     }
@@ -58,8 +59,9 @@ impl Cuda {
         host_scratch: u64,
     ) -> Result<Self> {
         let info = device::describe(context.ordinal())?;
-        let piece_bytes = 1 << (host_scratch / 8).clamp(MIN_PIECE_BYTES, MAX_PIECE_BYTES).ilog2();
-        let resources = Lease::new(context, callers_stream, piece_bytes)?;
+        let max_copy_bytes = (host_scratch / 8).clamp(MIN_BYTES_PER_COPY, MAX_BYTES_PER_COPY);
+        let bytes_per_copy = 1 << max_copy_bytes.ilog2();
+        let resources = Lease::new(context, callers_stream, bytes_per_copy)?;
         let stream = resources.stream.clone();
         let kernels = Kernels::new(stream.clone(), &info, precision)?;
         let allocator = Arc::new(Allocator::new(stream.clone())?);
@@ -72,7 +74,7 @@ impl Cuda {
             budget,
             allocator,
             cache: Mutex::default(),
-            piece_bytes,
+            bytes_per_copy,
             resources,
         })
     }
@@ -123,7 +125,7 @@ impl Cuda {
     }
 
     /// Makes the context current on this thread, and gives the stream. Each driver call needs this anew: a
-    /// rayon thread may have served another GPU since the last.
+    /// rayon thread may have served another GPU since the last call.
     pub(crate) fn bind_context(&self) -> Result<sys::CUstream> {
         self.stream
             .context()
@@ -147,18 +149,18 @@ impl Cuda {
     }
 
     /// Whether three f16 products on the tensor cores beat one in f32, as they do on the cards made for data centres.
-    pub(crate) fn has_fast_halves(&self) -> bool {
+    pub(crate) fn has_fast_f16(&self) -> bool {
         matches!(self.info.compute_capability, (7 | 8, 0) | (9 | 10, _))
     }
 
     /// Whether f32 operands are best [split](crate::gemm::Gemm::split) into f16 values for the tensor cores.
     pub(crate) fn prefers_split(&self) -> bool {
-        self.precision == Precision::F32 && self.has_fast_halves()
+        self.precision == Precision::F32 && self.has_fast_f16()
     }
 
     /// The most features that one GEMM adds. At f32 the running sum is the largest source of error, so chunks
     /// are shorter.
-    pub(crate) fn feature_chunk(&self) -> usize {
+    pub(crate) fn feature_chunk_len(&self) -> usize {
         if self.precision == Precision::F32 {
             1024
         } else {
@@ -166,9 +168,9 @@ impl Cuda {
         }
     }
 
-    /// The most samples, or pairs of them, that one GEMM adds. Tensor cores truncate their sums, and that bias
-    /// reaches a score undiluted, since the terms mostly have one sign.
-    pub(crate) fn sample_chunk(&self) -> usize {
+    /// The most samples, or pairs of them, that one GEMM adds. Below f64 the chunks are shorter, since tensor cores
+    /// truncate their sums. The terms mostly have one sign, so those errors add up instead of cancelling.
+    pub(crate) fn sample_chunk_len(&self) -> usize {
         if self.precision == Precision::F64 {
             4096
         } else {

@@ -1,4 +1,4 @@
-//! The part of a stack's products that is computed together, and the GEMMs that cover it.
+//! A *band* is some consecutive rows of SSᵀ, for a stack S. It is computed by GEMMs over chunks of the stack's columns.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use repsim_core::pair_index;
 
 use crate::spans::{padded, triangle_strips};
 
-/// The products of some rows of a stack, on the left, with some on the right.
+/// The dot products of each of the stack's `left_rows` with each of its `right_rows`, as a matrix of left × right.
 pub(crate) struct Band {
     pub left_rows: Range<usize>,
     pub right_rows: Range<usize>,
@@ -44,7 +44,8 @@ impl Band {
     /// How many products are kept.
     pub fn sum_count(&self) -> usize {
         if self.is_triangle {
-            pair_index(0, self.left_rows.end) - pair_index(0, self.left_rows.start)
+            let pairs_in_first_rows = |rows| pair_index(0, rows);
+            pairs_in_first_rows(self.left_rows.end) - pairs_in_first_rows(self.left_rows.start)
         } else {
             self.left_rows.len() * self.right_rows.len()
         }
@@ -57,7 +58,8 @@ impl Band {
             return vec![self.first_columns(self.right_rows.len())];
         }
 
-        // Where the band's rows meet themselves, only the rectangles on or below the diagonal are needed.
+        // The band's first `rows_before` columns are needed whole. The others form a symmetric square, of which only
+        // the rectangles on or below the diagonal are needed.
         let rows_before = self.left_rows.start;
         let mut by_size = BTreeMap::<(usize, usize), Vec<Offset>>::new();
         for (index, rows) in strips.iter().enumerate() {

@@ -32,7 +32,8 @@ impl Blas {
             handle,
             stream: stream.clone(),
         };
-        // This flag on the default mode keeps split sums in f32, and leaves TF32 off.
+        // cuBLAS may cut a long sum into partial sums, and this flag makes it add those in the compute type. The flag is
+        // set on the default mode, which is 0 and leaves TF32 off.
         let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the handle is live.
         unsafe { (library.functions.cublasSetMathMode)(handle, mode) }.during("set its math mode")?;
@@ -43,7 +44,7 @@ impl Blas {
     /// Moves to a stream of the same context. The previous stream must have finished its products.
     pub fn set_stream(&mut self, stream: &Arc<CudaStream>) -> Result<()> {
         stream.context().bind_to_thread().during("enter its context")?;
-        // SAFETY: the handle is live, and holds on to the stream.
+        // SAFETY: the handle is live, and `self.stream` keeps the stream alive from here on.
         unsafe { (self.library.functions.cublasSetStream_v2)(self.handle, stream.cu_stream().cast()) }
             .during("take its stream")?;
         self.stream = stream.clone();

@@ -6,7 +6,7 @@ use repsim_core::Tile;
 
 use crate::spans::spans;
 
-/// A rectangle within a tile. Both ranges are of samples.
+/// A rectangle within a tile. Both ranges are of samples, counted from the layer's first sample.
 pub(crate) struct Block {
     pub rows: Range<usize>,
     pub cols: Range<usize>,
@@ -14,8 +14,8 @@ pub(crate) struct Block {
 
 /// A block's first row and first column, counted from its tile's corner.
 pub(crate) struct Corner {
-    pub top: usize,
-    pub side: usize,
+    pub first_row: usize,
+    pub first_col: usize,
 }
 
 impl Block {
@@ -33,14 +33,16 @@ impl Block {
 
     pub fn corner(&self, tile: &Tile) -> Corner {
         Corner {
-            top: self.rows.start - tile.rows.start,
-            side: self.cols.start - tile.cols.start,
+            first_row: self.rows.start - tile.rows.start,
+            first_col: self.cols.start - tile.cols.start,
         }
     }
 
-    /// False for a block that lies on or below the diagonal of an upper tile.
+    /// False for a block that lies on or below the diagonal of an upper tile, which holds only the pairs i < j.
     fn holds_a_pair_of(&self, tile: &Tile) -> bool {
-        let Corner { top, side } = self.corner(tile);
-        tile.first_col(top) < side + self.cols.len()
+        let corner = self.corner(tile);
+        let end_col = corner.first_col + self.cols.len();
+        // Of the block's rows, the first keeps the most columns.
+        tile.first_col(corner.first_row) < end_col
     }
 }

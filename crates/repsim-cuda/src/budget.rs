@@ -3,11 +3,11 @@
 /// The memory that is set aside for the context and cuBLAS, unless that is over a quarter of the GPU's.
 const CONTEXT_BYTES: u64 = 768 << 20;
 
-/// The bounds on [`Budget::batch`].
+/// The bounds on [`Budget::batch_bytes`].
 const MIN_BATCH_BYTES: u64 = 1 << 14;
 const MAX_BATCH_BYTES: u64 = 1 << 30;
 
-/// An operation's working memory is at most this many times [`Budget::batch`].
+/// An operation's working memory is at most this many times [`Budget::batch_bytes`].
 pub(crate) const BATCHES_PER_OPERATION: usize = 4;
 
 /// The bytes that a plan may count on, on a GPU of some size. They do not depend on how much memory is free.
@@ -40,13 +40,14 @@ pub(crate) struct Budget {
     pub planned: u64,
     /// What was free at the start.
     pub free: usize,
-    /// For everything. The rest of the free memory is left to cuBLAS and to the allocator's rounding.
+    /// The limit on all of the back end's buffers. The rest of the free memory is left to cuBLAS and to the allocator's
+    /// rounding.
     pub total: usize,
     /// For stacks.
     pub stacks: usize,
-    /// The size that batches and blocks are cut to. It decides the shapes of GEMMs, and so the bits of their results.
-    /// It therefore depends on `planned` alone, and not on `free`.
-    pub batch: usize,
+    /// The memory of one *batch*: the share of its work that an operation does at a time. It decides the shapes of GEMMs,
+    /// and so the bits of their results. It therefore depends on `planned` alone, and not on `free`.
+    pub batch_bytes: usize,
 }
 
 impl Budget {
@@ -56,7 +57,7 @@ impl Budget {
             free,
             total: free - free / 8,
             stacks: (free / 2).min(MemoryShares::of(planned).stacks as usize),
-            batch: 1 << (planned / 32).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES).ilog2(),
+            batch_bytes: 1 << (planned / 32).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES).ilog2(),
         }
     }
 }

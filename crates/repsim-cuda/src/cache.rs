@@ -12,9 +12,9 @@ use crate::memory::Buffer;
 /// How a panel holds its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Encoding {
-    /// In the narrow type.
+    /// In the narrow type, which is that of a GEMM's operands, one number for each value.
     Plain,
-    /// Split for the tensor cores, in runs of this many values.
+    /// Each f32 as several f16, for the tensor cores. A row is split in runs of `run_len` values, one for each GEMM.
     Split { run_len: usize },
 }
 
@@ -37,6 +37,7 @@ pub(crate) enum Key {
         encoding: Encoding,
     },
     Raw {
+        /// The key of the layer's [`Identity`].
         layer: usize,
     },
 }
@@ -44,7 +45,7 @@ pub(crate) enum Key {
 struct Entry {
     buffer: Arc<Buffer>,
     /// The layer and, for a panel, the recipe that turns the layer into an operand. The entry is dead once either is
-    /// dropped. Until the entry is removed, these references keep the identities in its key from being reused.
+    /// dropped. The entry's key holds their addresses, and these weak references keep those from being reused.
     owners: Vec<Weak<()>>,
 }
 

@@ -39,9 +39,10 @@ fn options(precision: Precision, target: Target) -> Vec<String> {
         architecture,
         format!("-DBITS={}", 8 * precision.narrow_bytes()),
         "--std=c++17".to_owned(),
-        // Without contraction, an expression rounds alike in every kernel and in every unrolled copy of a loop.
+        // The compiler may not fuse a multiply with an add, so an expression rounds alike in every kernel and in every
+        // unrolled copy of a loop.
         "--fmad=false".to_owned(),
-        // Keys that order distances may be subnormal.
+        // Subnormals are not flushed to zero, since the sort keys of cosine distances may be that small.
         "--ftz=false".to_owned(),
     ]
 }
@@ -153,12 +154,12 @@ fn supported_architectures(nvrtc: &Nvrtc) -> Result<Vec<i32>> {
 /// A GPU whose architecture NVRTC does not know gets PTX for the newest earlier architecture that NVRTC knows.
 fn choose_target((major, minor): (i32, i32), known: &[i32]) -> Result<Target> {
     let architecture = 10 * major + minor;
-    match known
+    let newest_usable = known
         .iter()
         .copied()
         .filter(|&number| number <= architecture)
-        .max()
-    {
+        .max();
+    match newest_usable {
         None => Err(Error::device(format!(
             "the GPU has compute capability {major}.{minor}, which this NVRTC has dropped: use that of CUDA 12"
         ))),
@@ -208,8 +209,8 @@ fn path_variable(name: &str) -> Option<PathBuf> {
         .map(PathBuf::from)
 }
 
-/// A cached file is the image's hash, then the image. The hash shows a damaged file, which the driver would not notice:
-/// it trusts the size that an image states.
+/// A cached file is the image's hash, then the image. The hash reveals a damaged file. The driver would not notice one,
+/// since it trusts the size that an image states.
 fn read_cached(file: &Path) -> Option<Vec<u8>> {
     let bytes = fs::read(file).ok()?;
     let (hash, image) = bytes.split_first_chunk()?;

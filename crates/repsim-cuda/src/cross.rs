@@ -12,11 +12,11 @@ use crate::cache::Encoding;
 use crate::dots::Matrices;
 use crate::error::require;
 use crate::gemm::{Batch, Gemm, GemmAddresses, Layout};
-use crate::launch::{Grid, MAX_BATCH};
+use crate::launch::{Grid, MAX_BATCH_LEN};
 use crate::panel::{PanelRequest, Sides};
 use crate::spans::{padded, spans};
 
-/// The sizes of M = XᵀY.
+/// The sizes of M = XᵀY. Its padding is zeros, which change no norm.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct CrossShape {
     samples: usize,
@@ -54,7 +54,8 @@ impl Cuda {
     pub(crate) fn cross_norms(&self, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
         let mut by_shape = BTreeMap::<CrossShape, Vec<Pair>>::new();
         for (index, &(x, y)) in pairs.iter().enumerate() {
-            // A transpose or zero padding changes neither norm, and the polar iteration is cheaper with fewer rows.
+            // Swapping X and Y transposes M, which changes no norm. The narrower layer goes first, since the polar
+            // iteration for the nuclear norm needs M to have no more rows than columns.
             let pair = if x.layer.features() <= y.layer.features() {
                 Pair { index, x, y }
             } else {
@@ -72,7 +73,7 @@ impl Cuda {
             };
             let band_bytes = band_height * self.cross_row_bytes(shape);
             let panel_bytes = self.cross_chunk_len(shape) * self.cross_sample_bytes(shape);
-            for batch in pairs.chunks(self.count_per_batch(band_bytes + panel_bytes).min(MAX_BATCH)) {
+            for batch in pairs.chunks(self.count_per_batch(band_bytes + panel_bytes).min(MAX_BATCH_LEN)) {
                 for band in spans(0..shape.rows, band_height) {
                     let band_norms = self.band_norms(batch, shape, band, norm)?;
                     for (pair, band_norm) in batch.iter().zip(band_norms) {
@@ -93,7 +94,7 @@ impl Cuda {
 
         let mut values = Vec::with_capacity(height * width);
         for band in spans(0..shape.rows, self.cross_band_height(shape)) {
-            let m = self.cross_products(&pairs, shape, band)?;
+            let m = self.cross_bands(&pairs, shape, band)?;
             let padded_rows = self.receive(&m.buffer, m.rows * m.cols)?;
             for row in padded_rows.chunks_exact(m.cols) {
                 values.extend_from_slice(&row[..width]);
@@ -117,10 +118,10 @@ impl Cuda {
     /// The number of samples that one GEMM adds.
     fn cross_chunk_len(&self, shape: CrossShape) -> usize {
         let fitting_samples = self.count_per_batch(self.cross_sample_bytes(shape));
-        self.sample_chunk().min(shape.samples).min(fitting_samples)
+        self.sample_chunk_len().min(shape.samples).min(fitting_samples)
     }
 
-    /// The number of rows of M that fit a batch.
+    /// The number of rows of M that fit the memory of one batch.
     fn cross_band_height(&self, shape: CrossShape) -> usize {
         padded(self.count_per_batch(self.cross_row_bytes(shape)))
     }
@@ -133,17 +134,17 @@ impl Cuda {
         band: Range<usize>,
         norm: CrossNorm,
     ) -> Result<Vec<f64>> {
-        let m = self.cross_products(pairs, shape, band)?;
+        let m = self.cross_bands(pairs, shape, band)?;
         // SAFETY: the buffer holds that many matrices of f64.
-        let squares = unsafe { self.dots(m.array(), m.array(), m.count, m.rows * m.cols) }?;
+        let squared_norms = unsafe { self.dots(m.array(), m.array(), m.count, m.rows * m.cols) }?;
         match norm {
-            CrossNorm::FrobeniusSquared => self.receive(&squares, m.count),
-            CrossNorm::Nuclear(exact) => self.nuclear_norms(&m, &squares, exact),
+            CrossNorm::FrobeniusSquared => self.receive(&squared_norms, m.count),
+            CrossNorm::Nuclear(exact) => self.nuclear_norms(&m, &squared_norms, exact),
         }
     }
 
     /// The rows `band` of each pair's M, added up in f64 over chunks of samples.
-    fn cross_products(&self, pairs: &[Pair], shape: CrossShape, band: Range<usize>) -> Result<Matrices> {
+    fn cross_bands(&self, pairs: &[Pair], shape: CrossShape, band: Range<usize>) -> Result<Matrices> {
         let count = pairs.len();
         let rows = band.len();
         let cols = shape.cols;

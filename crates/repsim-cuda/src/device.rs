@@ -36,8 +36,8 @@ pub struct DeviceInfo {
     pub nvrtc_file: PathBuf,
 }
 
-/// Lists the GPUs that the kernels can run on, at least one, or
-/// says which of the driver, a GPU, NVRTC, cuBLAS or a symbol is missing.
+/// The GPUs that the kernels can run on. If there is none, the error says what is missing: the driver, a GPU, NVRTC,
+/// cuBLAS or a symbol.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let libraries = libraries::load()?;
     let mut usable = Vec::new();
@@ -69,14 +69,14 @@ pub fn free_memory(ordinal: usize) -> Result<u64> {
     Ok(memory_of(&*claim(ordinal)?)?.free as u64)
 }
 
-/// The context that was current on this thread, and will be again once this is dropped. Opening a GPU changes it,
-/// and the caller may have CUDA work of its own.
+/// A guard that restores this thread's current CUDA context when it is dropped. Opening a GPU changes the current
+/// context, and the caller may have CUDA work of its own.
 pub struct CallerContext {
     /// Null if no context was current. `None` if the driver could not be asked, so that there is nothing to restore.
     saved: Option<CUcontext>,
 }
 
-// SAFETY: a shared reference to it can do nothing.
+// SAFETY: no method takes `&self`, so a shared reference cannot reach the context.
 unsafe impl Sync for CallerContext {}
 
 impl CallerContext {
@@ -106,6 +106,7 @@ impl Drop for CallerContext {
 /// exclusive-process mode another process could take the GPU in between.
 pub(crate) fn claim(ordinal: usize) -> Result<Arc<CudaContext>> {
     static CLAIMED: Mutex<Vec<Arc<CudaContext>>> = Mutex::new(Vec::new());
+    // Fails if there is no such GPU, or if the kernels cannot run on it.
     device(ordinal)?;
     let find = |claimed: &[Arc<CudaContext>]| claimed.iter().find(|kept| kept.ordinal() == ordinal).cloned();
     if let Some(context) = find(&lock(&CLAIMED)) {

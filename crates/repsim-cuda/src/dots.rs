@@ -6,9 +6,9 @@ use crate::Cuda;
 use crate::launch::{Address, Grid};
 use crate::memory::Buffer;
 
-/// The values of a dot product that one warp adds, unless that would take more than [`MAX_PARTS`] warps.
-const PART_LEN: usize = 4096;
-const MAX_PARTS: usize = 1024;
+/// The values of a dot product that one warp adds, unless that would take more than [`MAX_WARPS`] warps.
+const VALUES_PER_WARP: usize = 4096;
+const MAX_WARPS: usize = 1024;
 
 /// Values in device memory.
 #[derive(Clone, Copy)]
@@ -46,7 +46,8 @@ impl Cuda {
         count: usize,
         len: usize,
     ) -> Result<Buffer> {
-        let parts = len.div_ceil(PART_LEN).min(MAX_PARTS);
+        // Each warp writes one partial sum.
+        let parts = len.div_ceil(VALUES_PER_WARP).min(MAX_WARPS);
         let partial = self.allocate(parts * count * size_of::<f64>())?;
         let grid = Grid::warps(parts).by(count, 1);
         // SAFETY: the caller vouches for the arrays, and the partial sums were sized just above.

@@ -1,6 +1,7 @@
 //! Turns a block's products into entries of stacks, in one launch for each form of epilogue.
 //!
 //! An *epilogue* is the formula that is applied to each product, such as the step from x·y to a squared distance.
+//! A *job* fills one row of a stack, and a *task* tells the kernel how to do one block of a job's tile.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,7 +18,7 @@ use crate::panel::{Panel, Sides};
 use crate::{Cuda, Stack};
 
 /// The columns that one warp finishes: `SPAN` in the kernels.
-const SPAN: usize = 1024;
+const COLUMNS_PER_WARP: usize = 1024;
 
 /// Where a call's tiles go.
 pub(crate) struct Destination<'a> {
@@ -51,8 +52,8 @@ pub(crate) struct EpilogueInput<'a> {
     pub placement: &'a Placement<'a>,
     /// The panels that were multiplied.
     pub factors: &'a Sides<Panel>,
-    /// The plain panels that give a distance its norms, and from which close pairs and ties are recomputed. A job that
-    /// needs no second pair of panels has its factors here.
+    /// The panels with the operands' unsplit values. A distance takes its norms from them, and close pairs and ties are
+    /// recomputed from them. If `factors` is not split, or the job needs none of that, this is `factors` again.
     pub plain: &'a Sides<Panel>,
     pub products: Address,
 }
@@ -87,12 +88,12 @@ impl Form {
     }
 }
 
-/// An epilogue in the kernels' terms. What a form does not use is 0 or `None`.
+/// An epilogue in the kernels' parameters. What a form does not use is 0 or `None`.
 struct Formula<'a> {
     form: Form,
-    /// An offset, a rate or an exponent for each sample on the left.
+    /// A parameter for each sample of the left operand: an offset or an exponent, as the [`Epilogue`] says.
     by_row: Option<&'a [f64]>,
-    /// As `by_row`, for each sample on the right.
+    /// A parameter for each sample of the right operand: an offset, an exponent or a Gaussian's rate.
     by_col: Option<&'a [f64]>,
     /// A pair of rows x and y is recomputed from its differences if ‖x − y‖² < `close`·(‖x‖² + ‖y‖²).
     close: f64,
@@ -178,6 +179,7 @@ struct Task {
     by_col: Address,
     left_repeated: Address,
     right_repeated: Address,
+    /// 1 if the stack holds narrow values, and else 0.
     rounded: u64,
     close: f64,
     offset: f64,
@@ -191,9 +193,9 @@ pub(crate) struct TaskTable {
     /// How many tasks each form has, in the table's order.
     count_by_form: BTreeMap<Form, usize>,
     block: BlockLayout,
-    /// The formulas' vectors, which the tasks point to.
-    _terms: Buffer,
-    /// The marks of repeated samples, which the tasks point to.
+    /// The formulas' `by_row` and `by_col`, which the tasks point to.
+    _parameters: Buffer,
+    /// For each sample, whether its row equals another. The tasks point to these too.
     _marks: Buffer,
 }
 
@@ -242,10 +244,10 @@ impl Cuda {
         let vectors = jobs.iter().flat_map(|job| [job.by_row, job.by_col]);
         let buffer = self.send::<u8>(&Vec::from_iter(vectors.map(bytemuck::cast_slice)))?;
 
-        let mut sent = 0;
+        let mut offset = 0;
         let mut next_address = |vector: &[T]| {
-            let address = if vector.is_empty() { 0 } else { buffer.at(sent) };
-            sent += size_of_val(vector);
+            let address = if vector.is_empty() { 0 } else { buffer.at(offset) };
+            offset += size_of_val(vector);
             address
         };
         let addresses = jobs
@@ -267,17 +269,17 @@ impl Cuda {
         layout: ProductLayout,
     ) -> Result<TaskTable> {
         let mut formulas = Vec::new();
-        let mut terms = Vec::new();
+        let mut parameters = Vec::new();
         let mut marks = Vec::new();
         for input in inputs {
             let job = &input.placement.job;
             let formula = Formula::of(job.epilogue);
             let [left_marks, right_marks] = job.repeated.map(unless_empty);
-            terms.push(JobVectors::within(block, formula.by_row, formula.by_col)?);
+            parameters.push(JobVectors::within(block, formula.by_row, formula.by_col)?);
             marks.push(JobVectors::within(block, left_marks, right_marks)?);
             formulas.push(formula);
         }
-        let (sent_terms, term_addresses) = self.send_vectors(&terms)?;
+        let (sent_parameters, parameter_addresses) = self.send_vectors(&parameters)?;
         let (sent_marks, mark_addresses) = self.send_vectors(&marks)?;
 
         let mut by_form = BTreeMap::<Form, Vec<Task>>::new();
@@ -289,12 +291,12 @@ impl Cuda {
                 stack: stack.at(input.placement.row, destination.start),
                 left: input.plain.left.values(0),
                 right: input.plain.right.values(0),
-                left_norms: input.plain.left.norms(),
-                right_norms: input.plain.right.norms(),
+                left_norms: input.plain.left.squared_norms(),
+                right_norms: input.plain.right.squared_norms(),
                 left_gains: input.factors.left.gains(),
                 right_gains: input.factors.right.gains(),
-                by_row: term_addresses[index].by_row,
-                by_col: term_addresses[index].by_col,
+                by_row: parameter_addresses[index].by_row,
+                by_col: parameter_addresses[index].by_col,
                 left_repeated: mark_addresses[index].by_row,
                 right_repeated: mark_addresses[index].by_col,
                 rounded: stack.is_narrow().into(),
@@ -307,7 +309,7 @@ impl Cuda {
             table: self.send(&Vec::from_iter(by_form.values().map(Vec::as_slice)))?,
             count_by_form: by_form.iter().map(|(&form, tasks)| (form, tasks.len())).collect(),
             block: block_layout(destination.tile, block, layout),
-            _terms: sent_terms,
+            _parameters: sent_parameters,
             _marks: sent_marks,
         })
     }
@@ -317,7 +319,7 @@ impl Cuda {
     /// # Safety
     /// The tasks' panels and products must be alive, and their tile must lie in each of their stacks.
     pub(crate) unsafe fn launch_epilogues(&self, tasks: &TaskTable) -> Result<()> {
-        let column_spans = (tasks.block.cols as usize).div_ceil(SPAN);
+        let column_spans = (tasks.block.cols as usize).div_ceil(COLUMNS_PER_WARP);
         let mut launched = 0;
         for (form, &count) in &tasks.count_by_form {
             let grid = Grid::warps(tasks.block.rows as usize).by(column_spans, count);
@@ -331,12 +333,12 @@ impl Cuda {
 }
 
 fn block_layout(tile: &Tile, block: &Block, products: ProductLayout) -> BlockLayout {
-    let Corner { top, side } = block.corner(tile);
+    let Corner { first_row, first_col } = block.corner(tile);
     BlockLayout {
         rows: block.rows.len() as u64,
         cols: block.cols.len() as u64,
-        top: top as u64,
-        side: side as u64,
+        top: first_row as u64,
+        side: first_col as u64,
         tile_cols: tile.cols.len() as u64,
         upper: tile.upper.into(),
         product_pitch: products.cols as u64,

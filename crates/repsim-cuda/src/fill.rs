@@ -2,6 +2,9 @@
 //!
 //! A *job* fills one row of a stack. A *panel* is some rows of an operand, ready for a GEMM. A *split* panel holds each
 //! f32 as several f16, for the tensor cores.
+//!
+//! A tile is cut into *blocks* of pairs, and the features into *chunks*. Each GEMM sums one chunk for one block, and the
+//! *epilogue* adds up the chunks and turns each dot product into an entry of the tile.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,7 +17,7 @@ use crate::cache::Encoding;
 use crate::epilogue::{Destination, EpilogueInput, ProductLayout};
 use crate::error::{During, require};
 use crate::gemm::{Batch, Gemm, GemmAddresses, Shape};
-use crate::launch::{Address, MAX_BATCH};
+use crate::launch::{Address, MAX_BATCH_LEN};
 use crate::memory::Buffer;
 use crate::panel::{Panel, PanelRequest, Sides};
 use crate::spans::{padded, spans, triangle_strips};
@@ -28,12 +31,12 @@ const MIN_EDGE: usize = 8;
 const MAX_EDGE: usize = 4096;
 
 /// The most jobs that share one product. The limit keeps a batch's jobs within a launch grid's z dimension.
-const MAX_SHARING: usize = 32;
+const MAX_JOBS_PER_PRODUCT: usize = 32;
 
-/// The most features that one GEMM adds for a distance on the tensor cores. Their truncation then leaves a product
-/// about 1e-6 too small, which is as much as the largest rounding errors of plain f32. A distance is a difference of
-/// products, and magnifies either error.
-const DISTANCE_CHUNK: usize = 256;
+/// The most features that one GEMM adds for a distance on the tensor cores. Those cores truncate their sums, which at
+/// this length leaves a dot product about 1e-6 too small: as much as the largest rounding errors of plain f32. The
+/// chunk is this short because a distance is a difference of dot products, and so magnifies their errors.
+const DISTANCE_CHUNK_LEN: usize = 256;
 
 /// A product of two operands, given as the jobs that share it. There is at least one.
 type Product<'a> = &'a [Placement<'a>];
@@ -49,13 +52,13 @@ struct Encodings {
     factors: Encoding,
     /// Whether the job needs plain panels beside split ones. Close pairs and ties are recomputed from the operands' own
     /// values, which split panels do not hold.
-    adds_plain: bool,
+    also_needs_plain: bool,
 }
 
 impl Encodings {
     /// The factors' encoding comes first.
     fn list(self) -> Vec<Encoding> {
-        if self.adds_plain {
+        if self.also_needs_plain {
             vec![self.factors, Encoding::Plain]
         } else {
             vec![self.factors]
@@ -120,7 +123,7 @@ impl Cuda {
         let encodings = |placement: &Placement| self.encodings_of(&placement.job, is_ranked);
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
         for jobs_of_product in jobs.chunk_by(|a, b| share_a_product(a, b) && encodings(a) == encodings(b)) {
-            for product in jobs_of_product.chunks(MAX_SHARING) {
+            for product in jobs_of_product.chunks(MAX_JOBS_PER_PRODUCT) {
                 let kind = ProductKind {
                     panel_pitch: padded(product[0].job.left.layer.features()),
                     encodings: encodings(&product[0]),
@@ -131,33 +134,34 @@ impl Cuda {
         by_kind
     }
 
-    /// The encodings depend on this job alone, so that its bits do not depend on which other jobs are in the call.
+    /// Chooses between split and plain panels. The choice ignores the call's other jobs, so that they cannot change the
+    /// bits of this job's tile.
     fn encodings_of(&self, job: &Job, is_ranked: bool) -> Encodings {
         let has_repeated_samples = job.repeated.iter().any(|marks| !marks.is_empty());
         match job.epilogue {
             Epilogue::Centred { .. } if self.prefers_split() && !is_ranked && !has_repeated_samples => {
                 Encodings {
                     factors: Encoding::Split {
-                        run_len: self.feature_chunk(),
+                        run_len: self.feature_chunk_len(),
                     },
-                    adds_plain: false,
+                    also_needs_plain: false,
                 }
             }
             Epilogue::Distance { .. } if self.prefers_split() && job.may_use_tensor_cores => Encodings {
                 factors: Encoding::Split {
-                    run_len: DISTANCE_CHUNK,
+                    run_len: DISTANCE_CHUNK_LEN,
                 },
-                adds_plain: true,
+                also_needs_plain: true,
             },
             _ => Encodings {
                 factors: Encoding::Plain,
-                adds_plain: false,
+                also_needs_plain: false,
             },
         }
     }
 
-    /// Fills the tiles of products of one kind, block by block. If a stack of the call is for [`Purpose::Ranks`],
-    /// `ranked_edge` is the edge of its largest tile. Otherwise it is `None`.
+    /// Fills the tiles of products of one kind, block by block. If one of the destination's stacks is for
+    /// [`Purpose::Ranks`], `ranked_edge` is the edge of that stack's largest tile. Otherwise it is `None`.
     fn fill_products(
         &self,
         products: &[Product],
@@ -172,7 +176,7 @@ impl Cuda {
         let tile = destination.tile;
         let is_ranked = ranked_edge.is_some();
         let chunk_len = match encodings.factors {
-            Encoding::Plain => self.feature_chunk(),
+            Encoding::Plain => self.feature_chunk_len(),
             Encoding::Split { run_len } => run_len,
         };
         let chunks = panel_pitch.div_ceil(chunk_len);
@@ -183,10 +187,9 @@ impl Cuda {
             sample_bytes += panel_pitch * self.operand_bytes(encoding.is_split());
         }
         let pair_bytes = chunks * self.wide().bytes();
-        let fitting_edge = self
-            .count_per_batch(pair_bytes)
-            .isqrt()
-            .min(self.count_per_batch(sample_bytes));
+        let edge_for_products = self.count_per_batch(pair_bytes).isqrt();
+        let edge_for_panels = self.count_per_batch(sample_bytes);
+        let fitting_edge = edge_for_products.min(edge_for_panels);
         let edge = 1 << fitting_edge.clamp(MIN_EDGE, MAX_EDGE).ilog2();
 
         for block in Block::cover(tile, edge) {
@@ -196,15 +199,17 @@ impl Cuda {
             let cols = padded(fixed_len.unwrap_or(block.cols.len()));
 
             let product_bytes = (rows + cols) * sample_bytes + rows * cols * pair_bytes;
-            let max_products = self.count_per_batch(product_bytes).min(MAX_BATCH);
+            let max_products = self.count_per_batch(product_bytes).min(MAX_BATCH_LEN);
             let batches = if is_ranked {
                 batches_by_position(products, max_products)?
             } else {
                 batches_in_order(products, max_products)
             };
 
+            let is_on_diagonal = tile.upper && block.rows.start == block.cols.start;
             let plan = BlockPlan {
-                is_triangle: tile.upper && block.rows.start == block.cols.start && !is_ranked,
+                // A triangle is multiplied in strips of several shapes, so a ranked block is multiplied whole.
+                is_triangle: is_on_diagonal && !is_ranked,
                 block,
                 layout: ProductLayout {
                     rows,
@@ -215,6 +220,7 @@ impl Cuda {
                 },
                 encodings,
             };
+            // Short batches are filled together, as many as hold at most `max_products` products in all.
             let longest_batch = batches.iter().map(Vec::len).max().unwrap_or(1);
             for fitting_batches in batches.chunks(max_products / longest_batch) {
                 self.fill_block(fitting_batches, destination, &plan)?;
@@ -226,7 +232,7 @@ impl Cuda {
     fn fill_block(&self, batches: &[GemmBatch], destination: &Destination, plan: &BlockPlan) -> Result<()> {
         let by_encoding = self.panels(&panel_requests(batches, plan), &plan.encodings.list())?;
         let factors = &by_encoding[0];
-        let plain = if plan.encodings.adds_plain {
+        let plain = if plan.encodings.also_needs_plain {
             &by_encoding[1]
         } else {
             factors
@@ -246,7 +252,7 @@ impl Cuda {
             }
         }
 
-        // The tasks are sent first, so that no copy waits for the products.
+        // The epilogue's tasks are uploaded before the GEMMs are launched, so that the upload does not queue behind them.
         let tasks = self.send_tasks(&inputs, destination, &plan.block, plan.layout)?;
         self.multiply_panels(batches, factors, plan, &products)?;
         // SAFETY: the panels and products are alive, and `fill_tile` has checked that the tile lies in each stack.
@@ -273,7 +279,8 @@ impl Cuda {
         let all_chunks = Vec::from_iter(spans(0..layout.panel_pitch, layout.chunk_len));
         for chunks in all_chunks.chunk_by(|a, b| a.len() == b.len()) {
             for strip in &strips {
-                // A strip's columns start at the diagonal.
+                // A strip leaves out the columns to the left of the diagonal. A block that is no triangle is one strip
+                // from row 0, and so keeps all its columns.
                 let shape = Shape {
                     rows: strip.len(),
                     cols: layout.cols - strip.start,
@@ -310,18 +317,20 @@ impl Cuda {
         strip: &Range<usize>,
         features: &Range<usize>,
     ) -> GemmAddresses {
+        // The strip's first column has the same index as its first row, so one offset serves both panels.
         let in_panel = strip.start * layout.panel_pitch + features.start;
         let mut b = panels.right.values(in_panel);
         if panels.right.is_split() {
-            b = Gemm::second_run(b, features.len());
+            b = Gemm::start_of_split_b(b, features.len());
         }
 
         let chunk = features.start / layout.chunk_len;
-        let on_diagonal = chunk * layout.rows * layout.cols + strip.start * layout.cols + strip.start;
+        let chunk_start = chunk * layout.rows * layout.cols;
+        let strip_corner = chunk_start + strip.start * layout.cols + strip.start;
         GemmAddresses {
             a: panels.left.values(in_panel),
             b,
-            c: product + (on_diagonal * self.wide().bytes()) as u64,
+            c: product + (strip_corner * self.wide().bytes()) as u64,
         }
     }
 }
@@ -334,7 +343,9 @@ fn batches_in_order<'a>(products: &[Product<'a>], max_len: usize) -> Vec<GemmBat
         .collect()
 }
 
-/// Puts each product at its [`BatchPosition`]. A group of more than `max_len` is cut into several batches.
+/// Puts each product at the index that its [`BatchPosition`] gives it within a group of jobs. A batch has a position for
+/// every member of the group, even for those that are not among `products`, so a product's bits do not depend on which
+/// others are present. A group of more than `max_len` is cut into several batches.
 fn batches_by_position<'a>(products: &[Product<'a>], max_len: usize) -> Result<Vec<GemmBatch<'a>>> {
     let mut batches = Vec::<GemmBatch>::new();
     let mut previous_start = None;
@@ -343,15 +354,16 @@ fn batches_by_position<'a>(products: &[Product<'a>], max_len: usize) -> Result<V
         require(position.place < position.size, "a seat within its group")?;
 
         let index = position.place % max_len;
+        // The position of a batch's first member identifies that batch.
         let batch_start = BatchPosition {
             place: position.place - index,
             ..position
         };
-        let is_in_last_batch = previous_start == Some(batch_start);
+        let continues_previous_batch = previous_start == Some(batch_start);
         previous_start = Some(batch_start);
 
         match batches.last_mut() {
-            Some(batch) if is_in_last_batch && batch[index].is_none() => batch[index] = Some(product),
+            Some(batch) if continues_previous_batch && batch[index].is_none() => batch[index] = Some(product),
             _ => {
                 let mut batch = vec![None; max_len.min(position.size - batch_start.place)];
                 batch[index] = Some(product);

@@ -22,7 +22,8 @@ impl ForeignArray {
         let _caller = CallerContext::save();
         let context = claim(ordinal)?;
         context.bind_to_thread().during("enter its context")?;
-        // An allocator that maps its memory in pieces may report a range that ends early, so only the start is checked.
+        // If the other library maps its memory in several ranges, the driver may report only the range in which the array
+        // starts. So only the first value is checked.
         check_buffer(address, 1, dtype)?;
         context.synchronize().during("wait for its arrays")?;
         Ok(Self { context, address })

@@ -6,13 +6,14 @@ use repsim_core::backend::FullTriangle;
 use repsim_core::{Result, Tile};
 
 use crate::error::require;
-use crate::launch::{Grid, MAX_BATCH};
+use crate::launch::{Grid, MAX_BATCH_LEN};
 use crate::spans::spans;
 use crate::{Cuda, Stack};
 
 impl Cuda {
-    /// Fills the rows of `out` from `first_out_row` on: one for each permutation and, within that, for each of `rows`.
-    /// The pair (i, j) of `tile` gets the triangle's entry (`permutation[i]`, `permutation[j]`).
+    /// Fills the rows of `out` from `first_out_row` on: each of the triangle's `rows` under the first permutation, then
+    /// each under the second, and so on. The pair (i, j) of `tile` gets the triangle's entry
+    /// (`permutation[i]`, `permutation[j]`).
     pub(crate) fn gather_tile(
         &self,
         triangle: &FullTriangle<Stack>,
@@ -42,7 +43,7 @@ impl Cuda {
             let permuted_samples = Vec::from_iter(of_rows.iter().chain(of_cols).map(|&sample| sample as u32));
             let permuted_samples = self.send(&[&permuted_samples])?;
 
-            for batch in spans(rows.clone(), MAX_BATCH) {
+            for batch in spans(rows.clone(), MAX_BATCH_LEN) {
                 let out_row = first_out_row + index * rows.len() + (batch.start - rows.start);
                 // SAFETY: each pair of the tile picks two different samples, whose entry lies in the full
                 // triangle. The tile and the batch's rows lie in `out`.

@@ -37,7 +37,7 @@ pub(crate) struct Shape {
     pub depth: usize,
 }
 
-/// C = A·B, where C is `rows` × `cols` and wide.
+/// C = A·B, where C is `rows` × `cols` and has the [wide](Cuda::wide) type, in which products are summed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Gemm {
     pub rows: usize,
@@ -52,8 +52,8 @@ pub(crate) struct Gemm {
 }
 
 impl Gemm {
-    /// A·Bᵀ, where each row of A and B is one *run*: consecutive values that were split together. The rows are `pitch`
-    /// split values apart. B's address must come from [`Self::second_run`].
+    /// A·Bᵀ for split values. Each row of A and B is one *run*: `shape.depth` values that were split together. The rows
+    /// are `pitch` split values apart. B's address must come from [`Self::start_of_split_b`].
     pub fn split(shape: Shape, pitch: usize, out_pitch: usize) -> Self {
         Self {
             rows: shape.rows,
@@ -66,8 +66,11 @@ impl Gemm {
         }
     }
 
-    /// Where a split B starts. A run of `len` values is stored as four runs of f16, and B skips the first of them.
-    pub fn second_run(address: Address, len: usize) -> Address {
+    /// Where a GEMM must start to read B, given the address of B's first run of `len` split values.
+    ///
+    /// A run is stored as four arrays of `len` f16: the values' high, low, high and high parts. A is read from the first
+    /// three and B from the last three, so their dot product is high·low + low·high + high·high.
+    pub fn start_of_split_b(address: Address, len: usize) -> Address {
         address + (HALF_BYTES * len) as u64
     }
 }
@@ -202,7 +205,8 @@ impl Cuda {
     /// # Safety
     /// As for [`Self::gemm`].
     unsafe fn gemm_listed(&self, call: &BlasCall, list: &[GemmAddresses]) -> Result<cublasStatus_t> {
-        // cuBLAS may refuse a list that is aligned only as a pointer is, so each of the three is padded.
+        // The three lists share one buffer. cuBLAS may refuse a list that starts on a mere multiple of 8 bytes, so
+        // each is padded to a multiple of 32 addresses, which is 256 bytes.
         let padded_len = list.len().next_multiple_of(32);
         let mut a_list: Vec<Address> = vec![0; padded_len];
         let mut b_list: Vec<Address> = vec![0; padded_len];
@@ -218,6 +222,7 @@ impl Cuda {
         let b = table.at(list_bytes);
         let c = table.at(2 * list_bytes);
 
+        // `send` has made the context current.
         let count = to_int(list.len(), call.gemm)?;
         let blas = lock(&self.resources.blas);
         // SAFETY: the table holds three lists of `count` addresses, for which the caller vouches.

@@ -1,10 +1,12 @@
 //! Applies kernel functions to a stack's squared distances, in place, and sums the results by sample.
+//!
+//! A [`Kernel`] is such a function, as in "Gaussian kernel". `self.kernels` are the CUDA kernels.
 
 use repsim_core::backend::{Kernel, RadialFunction, StackedTile};
 use repsim_core::{Result, Tile};
 
 use crate::error::require;
-use crate::launch::{Grid, MAX_BATCH};
+use crate::launch::{Grid, MAX_BATCH_LEN};
 use crate::spans::spans;
 use crate::{Cuda, Stack};
 
@@ -12,17 +14,17 @@ use crate::{Cuda, Stack};
 const ROOT_RATE: f64 = -1.0;
 
 impl Cuda {
-    /// Applies `kernels[k]` to row k of the stack. The squared distance s of the pair (i, j) becomes (radial(s) −
-    /// (`offsets[i]` + `offsets[j]`))·`gain`, where radial(s) is √s or 1 − exp(−s·rate).
+    /// Applies `functions[k]` to row k of the stack. The squared distance s of the pair (i, j) becomes
+    /// (radial(s) − (`offsets[i]` + `offsets[j]`))·`gain`, where radial(s) is √s or 1 − exp(−s·rate).
     ///
     /// Returns the margins: for each kernel, the sums of the tile's rows and then of its columns.
     pub(crate) fn kernelise_tile(
         &self,
-        kernels: &[Kernel],
+        functions: &[Kernel],
         stacked: &StackedTile<Stack>,
     ) -> Result<Vec<f64>> {
         let &StackedTile { stack, start, tile } = stacked;
-        stack.check_wide(self, kernels.len(), stacked.columns().end)?;
+        stack.check_wide(self, functions.len(), stacked.columns().end)?;
         let rows = tile.rows.len();
         let cols = tile.cols.len();
 
@@ -31,12 +33,12 @@ impl Cuda {
         let sum_bytes = (rows + cols) * size_of::<f64>();
         let batch_len = self
             .count_per_batch(offset_bytes + sum_bytes)
-            .min(self.piece_bytes / sum_bytes)
-            .clamp(1, MAX_BATCH);
+            .min(self.bytes_per_copy / sum_bytes)
+            .clamp(1, MAX_BATCH_LEN);
 
         let mut margins = Vec::new();
-        for batch in spans(0..kernels.len(), batch_len) {
-            let terms = self.send(&[&kernel_terms(&kernels[batch.clone()], tile)?])?;
+        for batch in spans(0..functions.len(), batch_len) {
+            let parameters = self.send(&[&kernel_parameters(&functions[batch.clone()], tile)?])?;
             let sums = self.allocate(batch.len() * sum_bytes)?;
             let values = stack.at(batch.start, start);
             let row_grid = Grid::warps(rows).by(batch.len(), 1);
@@ -50,7 +52,7 @@ impl Cuda {
                     rows,
                     cols,
                     tile.upper,
-                    terms.address,
+                    parameters.address,
                     sums.address,
                 )?;
                 self.kernels.sum_columns(
@@ -70,9 +72,9 @@ impl Cuda {
 }
 
 /// For each kernel: its rate, its gain, the offsets of the tile's rows, and the offsets of its columns.
-fn kernel_terms(kernels: &[Kernel], tile: &Tile) -> Result<Vec<f64>> {
-    let mut terms = Vec::new();
-    for kernel in kernels {
+fn kernel_parameters(functions: &[Kernel], tile: &Tile) -> Result<Vec<f64>> {
+    let mut parameters = Vec::new();
+    for kernel in functions {
         require(
             tile.rows.end.max(tile.cols.end) <= kernel.offsets.len(),
             "an offset per sample",
@@ -81,10 +83,10 @@ fn kernel_terms(kernels: &[Kernel], tile: &Tile) -> Result<Vec<f64>> {
             RadialFunction::Gaussian(rate) => rate,
             RadialFunction::Root => ROOT_RATE,
         };
-        terms.push(rate);
-        terms.push(kernel.gain);
-        terms.extend_from_slice(&kernel.offsets[tile.rows.clone()]);
-        terms.extend_from_slice(&kernel.offsets[tile.cols.clone()]);
+        parameters.push(rate);
+        parameters.push(kernel.gain);
+        parameters.extend_from_slice(&kernel.offsets[tile.rows.clone()]);
+        parameters.extend_from_slice(&kernel.offsets[tile.cols.clone()]);
     }
-    Ok(terms)
+    Ok(parameters)
 }

@@ -15,12 +15,13 @@ use crate::{DeviceInfo, compile};
 pub(crate) type Address = u64;
 
 /// The threads of a block: `BLOCK` in the kernels.
-const BLOCK: usize = 256;
+const THREADS_PER_BLOCK: usize = 256;
 
 /// The most matrices in a batch, well within the 65,535 that a grid's y and z allow.
-pub(crate) const MAX_BATCH: usize = 1024;
+pub(crate) const MAX_BATCH_LEN: usize = 1024;
 
-/// The number of blocks of a launch along x, y and z. The constructors take what x must cover.
+/// The number of thread blocks of a launch along x, y and z. A constructor makes a grid along x alone, with at least
+/// `count` blocks, threads or warps.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grid {
     blocks: [usize; 3],
@@ -34,14 +35,14 @@ impl Grid {
     }
 
     pub fn threads(count: usize) -> Self {
-        Self::blocks(count.div_ceil(BLOCK))
+        Self::blocks(count.div_ceil(THREADS_PER_BLOCK))
     }
 
     pub fn warps(count: usize) -> Self {
         Self::threads(32 * count)
     }
 
-    /// Repeats the grid along y and z.
+    /// Repeats the grid `y` times along y, and `z` times along z.
     pub fn by(self, y: usize, z: usize) -> Self {
         Self {
             blocks: [self.blocks[0], y, z],
@@ -73,20 +74,22 @@ pub(crate) struct BlockLayout {
 /// A value that a kernel takes.
 pub(crate) trait Parameter {
     /// The type that the kernel declares.
-    type Bits: Pod;
+    type InKernel: Pod;
     /// Its name in PTX.
     const PTX: &str;
 
-    fn bits(self) -> Self::Bits;
+    /// The value as the kernel takes it. An enum becomes the number of its variant in the kernels' source.
+    fn to_kernel(self) -> Self::InKernel;
 }
 
+/// Implements [`Parameter`] from lines of the form `host type as kernel type: its name in PTX, conversion;`.
 macro_rules! parameters {
-    ($($type:ty as $bits:ty: $ptx:literal, |$value:ident| $convert:expr;)*) => {$(
+    ($($type:ty as $in_kernel:ty: $ptx:literal, |$value:ident| $convert:expr;)*) => {$(
         impl Parameter for $type {
-            type Bits = $bits;
+            type InKernel = $in_kernel;
             const PTX: &str = $ptx;
 
-            fn bits(self) -> $bits {
+            fn to_kernel(self) -> $in_kernel {
                 let $value = self;
                 $convert
             }
@@ -107,11 +110,13 @@ parameters! {
 
 const _: () = assert!(size_of::<BlockLayout>() == 80);
 
+/// Gives [`Kernels`] a method that launches each listed kernel, and lists the kernels in [`SIGNATURES`].
 macro_rules! kernels {
     ($($name:ident($($parameter:ident: $type:ty),*);)*) => {
         /// Each kernel's name without its precision's suffix, and the PTX types that it is launched with.
         pub const SIGNATURES: &[(&str, &[&str])] = &[$((stringify!($name), &[$(<$type>::PTX),*])),*];
 
+        /// Each kernel's index in [`SIGNATURES`].
         #[allow(non_camel_case_types)]
         enum Index { $($name),* }
 
@@ -120,7 +125,7 @@ macro_rules! kernels {
             /// # Safety
             /// The grid, and the memory behind each address, must be as the kernel's source describes.
             pub unsafe fn $name(&self, grid: Grid, $($parameter: $type),*) -> Result<()> {
-                $(let mut $parameter = $parameter.bits();)*
+                $(let mut $parameter = $parameter.to_kernel();)*
                 // SAFETY: the caller vouches for the values. A test compares their types with the PTX.
                 unsafe { self.launch(Index::$name as usize, grid, &mut [$((&raw mut $parameter).cast()),*]) }
             }
@@ -266,6 +271,7 @@ impl Drop for Module {
 pub(crate) struct Kernels {
     module: Arc<Module>,
     stream: Arc<CudaStream>,
+    /// How often each kernel has been launched, in the order of [`SIGNATURES`].
     launches: Vec<AtomicU64>,
 }
 
@@ -290,7 +296,7 @@ impl Kernels {
     /// # Safety
     /// `parameters` must point to what kernel `index` takes.
     unsafe fn launch(&self, index: usize, grid: Grid, parameters: &mut [*mut c_void]) -> Result<()> {
-        // The driver refuses a dimension this large, which is better than running a truncated grid.
+        // A count that overflows becomes `u32::MAX`, which the driver refuses. A cast would run a truncated grid.
         let blocks = grid.blocks.map(|count| u32::try_from(count).unwrap_or(u32::MAX));
         self.launches[index].fetch_add(1, Ordering::Relaxed);
         self.stream
@@ -299,13 +305,14 @@ impl Kernels {
             .during("enter its context")?;
         let function = self.module.functions[index];
         let stream = self.stream.cu_stream();
+        let dynamic_shared_bytes = 0;
         // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
         unsafe {
             result::launch_kernel(
                 function,
                 blocks.into(),
-                (BLOCK as u32, 1, 1),
-                0,
+                (THREADS_PER_BLOCK as u32, 1, 1),
+                dynamic_shared_bytes,
                 stream,
                 parameters,
             )

@@ -76,8 +76,8 @@ impl Buffer {
         self.address + offset as u64
     }
 
-    /// The address of `bytes` bytes from `offset`, if the buffer holds them.
-    pub fn span(&self, offset: usize, bytes: usize) -> Result<Address> {
+    /// As [`Self::at`], but fails unless the buffer holds `bytes` bytes from there on.
+    pub fn checked_at(&self, offset: usize, bytes: usize) -> Result<Address> {
         match offset.checked_add(bytes) {
             Some(end) if end <= self.bytes => Ok(self.at(offset)),
             _ => Err(Error::failure(format!(
@@ -96,7 +96,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         let Allocator { stream, pool, used } = &*self.allocator;
         used.fetch_sub(self.bytes, Ordering::Relaxed);
-        // These fail only in a broken context, which the next operation reports.
+        // The calls below fail only in a broken context, which the next operation reports.
         if pool.is_none() {
             if stream.synchronize().is_ok() {
                 // SAFETY: the stream is idle, and the address is not used again.

@@ -113,15 +113,15 @@ impl OrderOps for Cuda {
         stack: &Stack,
         row: usize,
         columns: Range<usize>,
-        leading: u64,
+        leading_bits: u64,
         shift: u32,
         counts: &mut [u64],
     ) -> Result<()> {
-        self.count_row_digits(stack.downcast()?, row, columns, leading, shift, counts)
+        self.count_row_digits(stack.downcast()?, row, columns, leading_bits, shift, counts)
     }
 
-    fn nearest(&self, stacked: &StackedTile, count: usize, heaps: &mut [Near]) -> Result<()> {
-        self.offer_nearest(&stacked.downcast()?, count, heaps)
+    fn nearest(&self, stacked: &StackedTile, heap_len: usize, heaps: &mut [Near]) -> Result<()> {
+        self.offer_nearest(&stacked.downcast()?, heap_len, heaps)
     }
 }
 
@@ -131,9 +131,9 @@ impl SumOps for Cuda {
         stack: &Stack,
         columns: Range<usize>,
         slots: Slots,
-        totals: bool,
+        with_totals: bool,
     ) -> Result<Pending> {
-        let sums = self.multiply_rows(stack.downcast()?, columns, slots, totals)?;
+        let sums = self.multiply_rows(stack.downcast()?, columns, slots, with_totals)?;
         Ok(Box::new(sums))
     }
 
@@ -147,23 +147,23 @@ impl ReplicateOps for Cuda {
         &self,
         triangle: &FullTriangle,
         rows: Range<usize>,
-        orders: &[&[usize]],
+        permutations: &[&[usize]],
         tile: &Tile,
         (out, first_out_row): (&mut Stack, usize),
     ) -> Result<()> {
         let triangle = triangle.downcast()?;
         let out = CudaStack::downcast_for_change(out)?;
-        self.gather_tile(&triangle, rows, orders, tile, out, first_out_row)
+        self.gather_tile(&triangle, rows, permutations, tile, out, first_out_row)
     }
 
     fn weighted_sums(
         &self,
         stacked: &StackedTile,
         slots: Slots,
-        totals: bool,
+        with_totals: bool,
         weights: Weights,
     ) -> Result<Vec<f64>> {
-        self.sum_terms(&stacked.downcast()?, &weighted_terms(slots, totals), weights)
+        self.sum_terms(&stacked.downcast()?, &weighted_terms(slots, with_totals), weights)
     }
 
     fn weighted_margins(&self, stacked: &StackedTile, row: usize, weights: Weights) -> Result<Vec<f64>> {
@@ -185,6 +185,7 @@ impl ReplicateOps for Cuda {
         let stacked = stacked.downcast()?;
         let out = CudaStack::downcast_for_change(out)?;
         self.reweigh_ranks(&stacked, weights, bins, table, out)?;
+        // This back end keeps the pairs of weight 0, so it has filled a column for every pair.
         Ok(stacked.tile.len())
     }
 }

@@ -23,8 +23,8 @@ impl Cuda {
     pub(crate) fn send<T: Pod>(&self, parts: &[&[T]]) -> Result<Buffer> {
         let total = parts.iter().map(|part| size_of_val(*part)).sum();
         let buffer = self.allocate(total)?;
-        // Both sizes are multiples of `ALIGNMENT`, so rounding `used` up never takes it past the capacity.
-        let capacity = self.piece_bytes.min(MAX_OUTBOX_BYTES);
+        // The capacity is a multiple of `ALIGNMENT`, so rounding `used` up never takes it past the capacity.
+        let capacity = self.bytes_per_copy.min(MAX_OUTBOX_BYTES);
         let mut reader = PartReader { parts, unread: &[] };
 
         let Outbox {
@@ -48,7 +48,7 @@ impl Cuda {
 
             let len = (total - sent).min(capacity - *used);
             let from = pinned.start.wrapping_add(*used);
-            let to = buffer.span(sent, len)?;
+            let to = buffer.checked_at(sent, len)?;
             // SAFETY: the bytes lie in the pinned memory, and no copy has been given them since the last wait.
             reader.read(unsafe { slice::from_raw_parts_mut(from, len) });
             sent += len;

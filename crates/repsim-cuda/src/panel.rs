@@ -1,4 +1,6 @@
 //! Panels: rows of an operand on the device, normalised, shifted, scaled and rounded for a GEMM.
+//!
+//! An *operand* is a layer with its *recipe*, which gives the norm for its rows, and a shift and a scale for each column.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,9 +12,9 @@ use repsim_core::{Operand, Result};
 use crate::Cuda;
 use crate::cache::{Encoding, Key};
 use crate::error::require;
-use crate::launch::{Address, Grid, MAX_BATCH, Parameter};
+use crate::launch::{Address, Grid, MAX_BATCH_LEN, Parameter};
 use crate::memory::Buffer;
-use crate::raw::Raw;
+use crate::raw::RawRows;
 use crate::spans::padded;
 
 /// A value for each of a product's two factors.
@@ -22,9 +24,11 @@ pub(crate) struct Sides<T> {
     pub right: T,
 }
 
-/// Rows of an operand, padded with zeros to `height` × `padded(width)`. One f64 for each row follows them: the row's
-/// squared norm in a plain panel, and its gain in a split panel. A *split* panel holds each f32 as several f16, for the
-/// tensor cores. Its rows are scaled, and a row's *gain* undoes that scale.
+/// Rows of an operand, padded with zeros to the requested height and to `padded(features)` columns, and then one f64 for
+/// each row.
+///
+/// In a plain panel, that f64 is the row's squared norm. A *split* panel holds each f32 as several f16, for the tensor
+/// cores. Each of its rows is scaled to suit f16, and the f64 is the row's *gain*: the factor that undoes that scale.
 #[derive(Clone)]
 pub(crate) struct Panel {
     buffer: Arc<Buffer>,
@@ -45,7 +49,7 @@ impl Panel {
     }
 
     /// The address of the rows' squared norms, or 0 for a split panel.
-    pub fn norms(&self) -> Address {
+    pub fn squared_norms(&self) -> Address {
         if self.is_split() { 0 } else { self.norm_or_gain(0) }
     }
 
@@ -88,12 +92,14 @@ struct Preparation {
     shift: Address,
     scale: Address,
     panel: Address,
-    /// Where the rows' norms or gains go.
+    /// Where the rows' squared norms or gains go.
     row_numbers: Address,
     dtype: u64,
     norm: u64,
+    /// The rows that are read from `raw`.
     rows: u64,
     width: u64,
+    /// The rows that are written. Those beyond `rows` are padding.
     height: u64,
     pitch: u64,
 }
@@ -101,7 +107,7 @@ struct Preparation {
 /// A block of rows that waits to be prepared.
 struct QueuedBlock<'a> {
     /// Keeps the task's source alive.
-    _raw: Raw,
+    _raw: RawRows,
     operand: Operand<'a>,
     /// Its `shift` and `scale` are set at the launch, when the operands' shifts and scales are uploaded.
     task: Preparation,
@@ -124,8 +130,8 @@ struct NewPanel<'a> {
 }
 
 impl Cuda {
-    /// For each encoding, the two panels of each product. The panels that the cache lacks are prepared together and each
-    /// once, from one read of their rows.
+    /// For each encoding, the two panels of each request. Panels that the cache lacks are prepared together. A panel that
+    /// is requested twice is prepared once, and one read of its rows serves all encodings.
     pub(crate) fn panels(
         &self,
         requests: &[Sides<PanelRequest>],
@@ -211,17 +217,17 @@ impl Cuda {
             "a shift and a scale per column",
         )?;
 
-        let resident = self.resident(layer);
+        let whole_layer = self.find_on_device(layer);
         let shift_and_scale_bytes = 2 * width * size_of::<f64>();
         for block in self.row_blocks(layer, rows.clone()) {
-            let raw_bytes = if resident.is_some() {
+            let raw_bytes = if whole_layer.is_some() {
                 0
             } else {
                 block.len() * layer.row_bytes()
             };
             let uploaded_bytes = shift_and_scale_bytes + raw_bytes;
-            let is_full = queue.blocks.values().any(|blocks| blocks.len() == MAX_BATCH);
-            if is_full || queue.uploaded_bytes + uploaded_bytes > self.budget.batch {
+            let is_full = queue.blocks.values().any(|blocks| blocks.len() == MAX_BATCH_LEN);
+            if is_full || queue.uploaded_bytes + uploaded_bytes > self.budget.batch_bytes {
                 self.launch_queue(queue)?;
             }
 
@@ -232,7 +238,7 @@ impl Cuda {
             } else {
                 block.len()
             };
-            let raw = self.raw_rows(layer, resident.as_ref(), block.clone())?;
+            let raw = self.raw_rows(layer, whole_layer.as_ref(), block.clone())?;
             for panel in panels {
                 let task = Preparation {
                     raw: raw.address,
@@ -240,8 +246,8 @@ impl Cuda {
                     scale: 0,
                     panel: panel.values(top * pitch),
                     row_numbers: panel.norm_or_gain(top),
-                    dtype: layer.dtype().bits().into(),
-                    norm: recipe.norm.bits().into(),
+                    dtype: layer.dtype().to_kernel().into(),
+                    norm: recipe.norm.to_kernel().into(),
                     rows: block.len() as u64,
                     width: width as u64,
                     height: height as u64,

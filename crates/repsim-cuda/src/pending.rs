@@ -29,10 +29,11 @@ pub(crate) struct PendingSums {
 }
 
 impl PendingList {
-    /// Appends the first `len` values of a buffer. A list that outgrows a quarter of a batch is fetched at once.
+    /// Appends the first `len` values of a buffer. Once the list takes more device memory than a quarter of a batch's,
+    /// it is fetched to the host.
     pub fn push(&mut self, cuda: &Cuda, buffer: Buffer, len: usize) -> Result<()> {
         self.parts.push(Part { buffer, len });
-        if self.len_on_device() * size_of::<f64>() > cuda.budget.batch / 4 {
+        if self.len_on_device() * size_of::<f64>() > cuda.budget.batch_bytes / 4 {
             for part in self.parts.drain(..) {
                 cuda.receive_into(&part.buffer, part.len, &mut self.fetched)?;
             }
@@ -56,8 +57,8 @@ impl Cuda {
         for part in lists.iter().flat_map(|list| &list.parts) {
             require(part.buffer.is_from(&self.allocator), "sums of its own")?;
             let bytes = part.len * size_of::<f64>();
-            let to = gathered.span(offset, bytes)?;
-            let from = part.buffer.span(0, bytes)?;
+            let to = gathered.checked_at(offset, bytes)?;
+            let from = part.buffer.checked_at(0, bytes)?;
             // SAFETY: both sides hold that many bytes.
             unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.bind_context()?) }
                 .during("gather sums")?;
@@ -67,6 +68,7 @@ impl Cuda {
         let complete_lists = self.receive_parts(&gathered, &lengths, |index, downloaded| {
             [&lists[index].fetched, downloaded].concat()
         })?;
+        // The lists alternate between products and totals.
         let mut complete_lists = complete_lists.into_iter();
         let mut sums = Vec::with_capacity(pending.len());
         while let Some(products) = complete_lists.next() {

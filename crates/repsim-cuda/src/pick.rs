@@ -5,14 +5,15 @@ use repsim_core::{Layer, Result};
 
 use crate::Cuda;
 use crate::error::require;
-use crate::launch::{Grid, MAX_BATCH};
+use crate::launch::{Grid, MAX_BATCH_LEN};
 
 impl Cuda {
+    /// For each layer, its `rows` end to end, in f64.
     pub(crate) fn pick_rows_of(&self, layers: &[&Layer], rows: &[usize]) -> Result<Vec<Vec<f64>>> {
         let mut picked = Vec::new();
         for alike in layers.chunk_by(|a, b| a.features() == b.features() && a.dtype() == b.dtype()) {
             let layer_bytes = size_of::<f64>() * rows.len() * alike[0].features();
-            for batch in alike.chunks(self.count_per_batch(layer_bytes).min(MAX_BATCH)) {
+            for batch in alike.chunks(self.count_per_batch(layer_bytes).min(MAX_BATCH_LEN)) {
                 picked.extend(self.pick_batch(batch, rows)?);
             }
         }
@@ -21,8 +22,8 @@ impl Cuda {
 
     /// For layers of one width and type. Unless all of them are on the device, the host reads the rows from their sources.
     fn pick_batch(&self, layers: &[&Layer], rows: &[usize]) -> Result<Vec<Vec<f64>>> {
-        let resident: Option<Vec<_>> = layers.iter().map(|layer| self.resident(layer)).collect();
-        let Some(raws) = resident else {
+        let on_device: Option<Vec<_>> = layers.iter().map(|layer| self.find_on_device(layer)).collect();
+        let Some(raws) = on_device else {
             return layers.par_iter().map(|layer| layer.pick_rows(rows)).collect();
         };
         let are_within = layers

@@ -18,11 +18,12 @@ pub(crate) struct Pinned {
     staging: Option<Staging>,
 }
 
-/// Device memory that an upload goes to first, on the stream for uploads. Its real destination is allocated
-/// in the order of the kernels, so a copy straight to that would have to wait for them.
+/// Device memory that an upload goes to first, on the stream for uploads. The upload's real destination is allocated on
+/// the kernels' stream, and may be used only once that stream has got so far. A copy straight to it would therefore wait
+/// for all earlier kernels.
 struct Staging {
     memory: CudaSlice<u8>,
-    /// An event that follows the last copy out of this memory.
+    /// An event that follows the last copy out of this memory, which may then be overwritten.
     cleared: CudaEvent,
 }
 
@@ -51,8 +52,8 @@ impl Pinned {
     pub fn new(kernels: &CudaStream, len: usize) -> Result<Self> {
         let copied = kernels.context().new_event(None).during("make an event")?;
         let mut start = ptr::null_mut();
-        // SAFETY: one pointer is written. No flag is set, since sources may read back what they write, and
-        // write-combined memory makes that slow.
+        // SAFETY: one pointer is written. The flags are 0, so the memory is not write-combined. A layer's reader may
+        // read back what it has written here, which is slow in write-combined memory.
         unsafe { sys::cuMemHostAlloc(&mut start, len, 0) }
             .during(format_args!("pin {len} bytes of host memory"))?;
         // SAFETY: that many bytes were just allocated.
@@ -81,7 +82,8 @@ impl Pinned {
             Some(staging) => staging,
             None => self.staging.insert(Staging::new(copies, self.len)?),
         };
-        let (staged, _in_use) = memory.device_ptr(copies);
+        // cudarc's guard must outlive the calls that use the address.
+        let (staged, _guard) = memory.device_ptr(copies);
 
         copies.wait(cleared)?;
         // SAFETY: both sides hold `len` bytes, and `copied` keeps the host away until they are copied.

@@ -20,10 +20,10 @@ pub fn check_buffer(address: u64, len: usize, dtype: Dtype) -> Result<()> {
     // SAFETY: the call writes one integer.
     unsafe { sys::cuCtxGetDevice(&mut device) }.during("find the current device")?;
 
-    // Memory from a pool belongs to its device, and has no context.
-    let owner = attribute_of(address, CONTEXT)?;
+    // Memory from a pool belongs to its device, and its context is null.
+    let owning_context = attribute_of(address, CONTEXT)?;
     let ordinal = attribute_of(address, DEVICE)? as i32;
-    let suits_context = owner == 0 || owner == current.addr() as u64;
+    let suits_context = owning_context == 0 || owning_context == current.addr() as u64;
     if !suits_context || result::device::get(ordinal) != Ok(device) {
         return Err(Error::input(
             "a buffer belongs to another CUDA context than the one that would read it",
@@ -32,8 +32,8 @@ pub fn check_buffer(address: u64, len: usize, dtype: Dtype) -> Result<()> {
 
     let allocation_end = attribute_of(address, START)?.saturating_add(attribute_of(address, SIZE)?);
     let value_bytes = dtype.bytes() as u64;
-    let capacity = allocation_end.saturating_sub(address) / value_bytes;
-    if capacity < len as u64 || !address.is_multiple_of(value_bytes) {
+    let values_to_end = allocation_end.saturating_sub(address) / value_bytes;
+    if values_to_end < len as u64 || !address.is_multiple_of(value_bytes) {
         return Err(Error::input(format!(
             "a buffer does not hold {len} aligned values"
         )));
@@ -44,7 +44,7 @@ pub fn check_buffer(address: u64, len: usize, dtype: Dtype) -> Result<()> {
 /// What the driver knows of the allocation that `address` lies in.
 fn attribute_of(address: u64, attribute: sys::CUpointer_attribute) -> Result<u64> {
     let mut value = 0u64;
-    // SAFETY: none of the attributes that are asked for is longer than the value, and the address is only looked up.
+    // SAFETY: no attribute that this file asks for takes more than 8 bytes, and the address is only looked up.
     let status = unsafe { sys::cuPointerGetAttribute((&raw mut value).cast(), attribute, address) };
     match status.result() {
         Ok(()) => Ok(value),

@@ -4,8 +4,9 @@
 //! sum of the entrywise products.
 //!
 //! Q starts as a multiple of M, and each step applies one of the [quintics](crate::quintics) to its singular values.
-//! The steps run in the wide type. On a GPU with fast tensor cores, all f32 steps but the last run on those cores, with
-//! each value *split* into several f16. Plain f16 would lose every singular value below a thousandth of the largest.
+//! The steps run in the *wide* type: f32, or f64 at f64. On a GPU with fast tensor cores, all f32 steps but the last
+//! run on those cores, with each value *split* into several f16. Plain f16 would lose every singular value below a
+//! thousandth of the largest.
 
 use repsim_core::backend::ExactNuclear;
 use repsim_core::{Dtype, Result};
@@ -35,16 +36,16 @@ struct Moments {
 }
 
 impl Cuda {
-    /// The nuclear norm of each matrix of `m`, whose squared Frobenius norms are `squares`. A matrix for which the
-    /// iteration does not converge is downloaded and given to `exact`.
+    /// The nuclear norm of each matrix of `m`, whose squared Frobenius norms are `squared_norms`. A matrix for which
+    /// the iteration does not converge is downloaded and given to `exact`.
     pub(crate) fn nuclear_norms(
         &self,
         m: &Matrices,
-        squares: &Buffer,
+        squared_norms: &Buffer,
         exact: ExactNuclear,
     ) -> Result<Vec<f64>> {
         let Limits { floor, tolerance } = Limits::new(self.precision, m.rows);
-        let moments = self.polar_moments(m, squares, floor)?;
+        let moments = self.polar_moments(m, squared_norms, floor)?;
 
         let mut norms = Vec::with_capacity(m.count);
         for (index, (first, third)) in moments.first.into_iter().zip(moments.third).enumerate() {
@@ -71,21 +72,24 @@ impl Cuda {
     }
 
     /// Iterates until the singular values from `floor` up are near 1.
-    fn polar_moments(&self, m: &Matrices, squares: &Buffer, floor: f64) -> Result<Moments> {
+    fn polar_moments(&self, m: &Matrices, squared_norms: &Buffer, floor: f64) -> Result<Moments> {
         let mut iteration = Iteration::new(self, m)?;
 
-        // Dividing by ‖M‖_F keeps QQᵀ in range, and then ‖QQᵀ‖_F^½ is the closer bound on the largest singular value.
-        // SAFETY: `m` has Q's shape, and `squares` a value for each matrix.
-        unsafe { iteration.set_q_to_scaled(m.array(), squares, Root::Square) }?;
+        // The steps need singular values of at most 1, so M is scaled twice. Q = M/‖M‖_F keeps QQᵀ from overflowing. Q is
+        // then divided by √‖QQᵀ‖_F, which is a tighter upper bound on its largest singular value than ‖Q‖_F is.
+        // SAFETY: `m` has Q's shape, and `squared_norms` a value for each matrix.
+        unsafe { iteration.set_q_to_scaled(m.array(), squared_norms, Root::Square) }?;
         iteration.update_gram()?;
         let gram = iteration.array(iteration.gram);
         // SAFETY: each of the `count` Gram matrices is `rows` × `rows`.
-        let bounds = unsafe { self.dots(gram, gram, m.count, m.rows * m.rows) }?;
-        // SAFETY: the source is Q itself, and `bounds` has a value for each matrix.
-        unsafe { iteration.set_q_to_scaled(iteration.array(iteration.q), &bounds, Root::Fourth) }?;
+        let gram_squared_norms = unsafe { self.dots(gram, gram, m.count, m.rows * m.rows) }?;
+        // SAFETY: the source is Q itself, and `gram_squared_norms` has a value for each matrix.
+        unsafe {
+            iteration.set_q_to_scaled(iteration.array(iteration.q), &gram_squared_norms, Root::Fourth)
+        }?;
 
         let steps = schedule(floor);
-        let uses_tensor_cores = self.has_fast_halves() && self.wide() == Dtype::F32;
+        let uses_tensor_cores = self.has_fast_f16() && self.wide() == Dtype::F32;
         let split_count = if uses_tensor_cores { steps.len() - 1 } else { 0 };
         let (split_steps, wide_steps) = steps.split_at(split_count);
         if uses_tensor_cores {
@@ -96,9 +100,10 @@ impl Cuda {
             iteration.take_wide_step(quintic)?;
         }
 
+        // `next` becomes QQᵀQ, for the third moment.
         iteration.update_gram()?;
-        // SAFETY: the square is the iteration's `gram`.
-        unsafe { iteration.set_next_to_product(iteration.gram) }?;
+        // SAFETY: the argument is the iteration's `gram`.
+        unsafe { iteration.set_next_to_product_with_q(iteration.gram) }?;
         let len = m.rows * m.cols;
         // SAFETY: `q`, `next` and `m` are each `count` matrices of `len` values.
         let first = unsafe { self.dots(iteration.array(iteration.q), m.array(), m.count, len) }?;
@@ -134,6 +139,7 @@ struct Iteration<'a> {
     cols: usize,
     /// Q times `gain`.
     q: WideMatrices,
+    /// [`PRODUCT_GAIN`] after a step on the tensor cores, and otherwise 1.
     gain: f64,
     /// Room for the next Q.
     next: WideMatrices,
@@ -193,11 +199,11 @@ impl<'a> Iteration<'a> {
         }
     }
 
-    /// Sets each Q to its matrix in `source`, divided by a root of its value in `squares`.
+    /// Sets each Q to its matrix in `source`, divided by a root of its value in `squared_norms`.
     ///
     /// # Safety
-    /// `source` must have Q's shape, and `squares` must hold an f64 for each matrix.
-    unsafe fn set_q_to_scaled(&self, source: DeviceArray, squares: &Buffer, root: Root) -> Result<()> {
+    /// `source` must have Q's shape, and `squared_norms` must hold an f64 for each matrix.
+    unsafe fn set_q_to_scaled(&self, source: DeviceArray, squared_norms: &Buffer, root: Root) -> Result<()> {
         // SAFETY: the caller vouches for the inputs, and `q` has that shape.
         unsafe {
             self.cuda.kernels.polar_scale(
@@ -206,7 +212,7 @@ impl<'a> Iteration<'a> {
                 source.dtype,
                 self.rows,
                 self.cols,
-                squares.address,
+                squared_norms.address,
                 root as u32,
                 self.q.address,
             )
@@ -253,7 +259,7 @@ impl<'a> Iteration<'a> {
     ///
     /// # Safety
     /// `square` must be this iteration's `gram` or `factor`.
-    unsafe fn set_next_to_product(&self, square: WideMatrices) -> Result<()> {
+    unsafe fn set_next_to_product_with_q(&self, square: WideMatrices) -> Result<()> {
         // SAFETY: the caller vouches that `square` is `rows` × `rows` and is not `next`. The product then has Q's
         // shape, as `next` has.
         unsafe { self.multiply(square, self.q, Layout::Plain(self.cols), self.next) }
@@ -275,7 +281,8 @@ impl<'a> Iteration<'a> {
         }
     }
 
-    /// Applies one quintic in the wide type. The step also divides out the gain.
+    /// Applies one quintic in the wide type. The step also divides out `self.gain`, which the quintic's terms carry to
+    /// the powers 1, 3 and 5.
     fn take_wide_step(&mut self, quintic: Quintic) -> Result<()> {
         self.update_gram()?;
         // SAFETY: `gram` and `factor` are both `rows` × `rows`.
@@ -285,8 +292,8 @@ impl<'a> Iteration<'a> {
             b: quintic.b / self.gain.powi(3),
             c: quintic.c / self.gain.powi(5),
         })?;
-        // SAFETY: the square is this iteration's `factor`.
-        unsafe { self.set_next_to_product(self.factor) }?;
+        // SAFETY: the argument is this iteration's `factor`.
+        unsafe { self.set_next_to_product_with_q(self.factor) }?;
 
         std::mem::swap(&mut self.q, &mut self.next);
         self.gain = 1.0;
@@ -303,44 +310,46 @@ impl<'a> Iteration<'a> {
             self.cuda.allocate(split_q_bytes)?,
             self.cuda.allocate(split_q_bytes)?,
         ];
-        // `across` holds each left factor in turn, with every row as a run (values that are split together).
-        // `down` holds Q, as one run.
-        let [across, down] = buffers.each_ref().map(|buffer| buffer.address);
+        // A *run* is a sequence of values that are split together. `by_row` holds each product's left matrix in turn,
+        // with every row as a run. `by_matrix` holds the right matrix of factor·Q, with each whole Q as one run.
+        let [by_row, by_matrix] = buffers.each_ref().map(|buffer| buffer.address);
 
         for quintic in steps {
-            // SAFETY: the caller vouches that the matrices hold f32. `across` and `down` each have room for a split Q,
-            // and so also for a split square, since Q has no more rows than columns. No product writes to them.
+            // SAFETY: the caller vouches that the matrices hold f32. `by_row` and `by_matrix` each have room for a split
+            // Q, and so also for a split `rows` × `rows` matrix, since `rows` ≤ `cols`. No product writes to them.
             unsafe {
-                self.split(self.q, SPLIT_GAIN / self.gain, across, Some(down))?;
-                self.multiply_split_by_its_transpose(across, self.cols, self.gram)?;
+                // A = QQᵀ. Each split matrix carries `SPLIT_GAIN`, and so each product `PRODUCT_GAIN`.
+                self.split(self.q, SPLIT_GAIN / self.gain, by_row, Some(by_matrix))?;
+                self.multiply_split_by_its_transpose(by_row, self.cols, self.gram)?;
 
-                self.split(self.gram, SPLIT_GAIN / PRODUCT_GAIN, across, None)?;
-                self.multiply_split_by_its_transpose(across, self.rows, self.factor)?;
+                // A is symmetric, so A² = AAᵀ.
+                self.split(self.gram, SPLIT_GAIN / PRODUCT_GAIN, by_row, None)?;
+                self.multiply_split_by_its_transpose(by_row, self.rows, self.factor)?;
                 self.finish_factor(Quintic {
                     a: quintic.a,
                     b: quintic.b / PRODUCT_GAIN,
                     c: quintic.c / PRODUCT_GAIN,
                 })?;
 
-                self.split(self.factor, SPLIT_GAIN, across, None)?;
-                self.set_q_to_split_product(across, down)?;
+                self.split(self.factor, SPLIT_GAIN, by_row, None)?;
+                self.set_q_to_split_product(by_row, by_matrix)?;
             }
             self.gain = PRODUCT_GAIN;
         }
         Ok(())
     }
 
-    /// Splits `source` times `gain`: into `across` with each row as a run, and into `down` with each matrix as a run.
+    /// Splits `source` times `gain`: into `by_row` with each row as a run, and into `by_matrix` with each matrix as one.
     ///
     /// # Safety
-    /// `source` must hold f32, and both outputs must be whole allocations with room for it. `down` is `None` if only
-    /// `across` is wanted.
+    /// `source` must hold f32, and both outputs must be whole allocations with room for it. `by_matrix` is `None` if
+    /// only `by_row` is wanted.
     unsafe fn split(
         &self,
         source: WideMatrices,
         gain: f64,
-        across: Address,
-        down: Option<Address>,
+        by_row: Address,
+        by_matrix: Option<Address>,
     ) -> Result<()> {
         // SAFETY: the caller vouches for the memory. The kernel moves four values at once, and `cols` is padded.
         unsafe {
@@ -350,8 +359,8 @@ impl<'a> Iteration<'a> {
                 self.rows,
                 source.cols,
                 gain,
-                across,
-                down.unwrap_or(0),
+                by_row,
+                by_matrix.unwrap_or(0),
             )
         }
     }
@@ -359,10 +368,10 @@ impl<'a> Iteration<'a> {
     /// Sets `out` to XXᵀ.
     ///
     /// # Safety
-    /// `across` must hold each X of `rows` × `width`, split by row. `out` must be `gram` or `factor`.
+    /// `by_row` must hold each X of `rows` × `width`, split by row. `out` must be `gram` or `factor`.
     unsafe fn multiply_split_by_its_transpose(
         &self,
-        across: Address,
+        by_row: Address,
         width: usize,
         out: WideMatrices,
     ) -> Result<()> {
@@ -376,11 +385,11 @@ impl<'a> Iteration<'a> {
         let batch = StridedBatch {
             count: self.count,
             a: Strided {
-                first: across,
+                first: by_row,
                 stride,
             },
             b: Strided {
-                first: Gemm::second_run(across, width),
+                first: Gemm::start_of_split_b(by_row, width),
                 stride,
             },
             c: self.strided(out),
@@ -392,8 +401,8 @@ impl<'a> Iteration<'a> {
     /// Sets `q` to factor·Q.
     ///
     /// # Safety
-    /// `across` must hold each factor split by row, and `down` each Q split as one run.
-    unsafe fn set_q_to_split_product(&self, across: Address, down: Address) -> Result<()> {
+    /// `by_row` must hold each factor split by row, and `by_matrix` each Q split as one run.
+    unsafe fn set_q_to_split_product(&self, by_row: Address, by_matrix: Address) -> Result<()> {
         let &Self {
             count, rows, cols, ..
         } = self;
@@ -402,6 +411,7 @@ impl<'a> Iteration<'a> {
             cols,
             depth: rows,
         };
+        // `Gemm::split` would transpose B. Here B is the f16 parts of Q, one under another, and is read as it lies.
         let gemm = Gemm {
             b: Layout::Plain(cols),
             ..Gemm::split(shape, rows, cols)
@@ -409,11 +419,11 @@ impl<'a> Iteration<'a> {
         let batch = StridedBatch {
             count,
             a: Strided {
-                first: across,
+                first: by_row,
                 stride: HALVES_PER_SPLIT_VALUE * rows * rows,
             },
             b: Strided {
-                first: Gemm::second_run(down, rows * cols),
+                first: Gemm::start_of_split_b(by_matrix, rows * cols),
                 stride: HALVES_PER_SPLIT_VALUE * rows * cols,
             },
             c: self.strided(self.q),

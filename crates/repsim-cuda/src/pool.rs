@@ -48,13 +48,14 @@ impl Pool {
 
     fn new(context: &Arc<CudaContext>) -> Result<Self> {
         let properties = sys::CUmemPoolProps {
+            // In a pool's properties, "pinned" means memory that stays at `location`: here, on the GPU.
             allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
             location: sys::CUmemLocation {
                 type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
                 id: context.ordinal() as i32,
             },
-            // SAFETY: zero is a value of each of its fields, and the default of those that remain.
+            // SAFETY: zero is a valid value of every field, and is the default of those that are not set above.
             ..unsafe { std::mem::zeroed() }
         };
         context.bind_to_thread().during("enter its context")?;
@@ -65,9 +66,9 @@ impl Pool {
             context: context.clone(),
             handle,
         };
-        let mut keep_all = u64::MAX;
+        let mut bytes_to_keep = u64::MAX;
         // SAFETY: the pool is live, and the threshold is a 64-bit attribute.
-        unsafe { sys::cuMemPoolSetAttribute(handle, RELEASE_THRESHOLD, (&raw mut keep_all).cast()) }
+        unsafe { sys::cuMemPoolSetAttribute(handle, RELEASE_THRESHOLD, (&raw mut bytes_to_keep).cast()) }
             .during("set up its memory pool")?;
         Ok(pool)
     }
@@ -118,7 +119,7 @@ pub struct Memory {
 /// Measures the memory of a context's GPU, and makes that context current.
 pub fn memory_of(context: &CudaContext) -> Result<Memory> {
     libraries::load()?;
-    let (unclaimed, total) = context.mem_get_info().during("read its free memory")?;
+    let (free_in_driver, total) = context.mem_get_info().during("read its free memory")?;
     let pool = lock(&KEPT)
         .iter()
         .find(|pool| pool.context.ordinal() == context.ordinal())
@@ -128,7 +129,7 @@ pub fn memory_of(context: &CudaContext) -> Result<Memory> {
         None => 0,
     };
     Ok(Memory {
-        free: total.min(unclaimed + idle),
+        free: total.min(free_in_driver + idle),
         total,
     })
 }

@@ -43,11 +43,16 @@ impl Quintic {
         for _ in 0..REMEZ_ROUNDS {
             quintic = Self::alternating_at(points);
 
-            // The turning points solve a + 3b·x² + 5c·x⁴ = 0.
+            // The turning points solve a + 3b·x² + 5c·x⁴ = 0, which is a quadratic in x².
             let Self { a, b, c } = quintic;
-            let root = (9.0 * b * b - 20.0 * a * c).sqrt();
-            let turning_point = |root: f64| ((root - 3.0 * b) / (10.0 * c)).sqrt();
-            points = [low, turning_point(-root), turning_point(root), high];
+            let discriminant_root = (9.0 * b * b - 20.0 * a * c).sqrt();
+            let turning_point = |signed_root: f64| ((signed_root - 3.0 * b) / (10.0 * c)).sqrt();
+            points = [
+                low,
+                turning_point(-discriminant_root),
+                turning_point(discriminant_root),
+                high,
+            ];
         }
         quintic
     }
@@ -83,13 +88,15 @@ pub(crate) fn schedule(floor: f64) -> Vec<Quintic> {
     let mut low = floor;
     let mut high = 1.0;
     let mut steps = Vec::new();
+    // Once the values are within 1e-3 of 1, the Newton–Schulz step finishes the job.
     while low < 0.999 {
         // Rounding may push a value past the interval, where a quintic grows fast, so the interval is made 1% longer.
-        // Fitting from no lower than 2% keeps the quintic from taking a large value almost to 0.
         let fitted_high = 1.01 * high;
-        let quintic = Quintic::minimax(low.max(0.02 * fitted_high), fitted_high);
+        // A quintic that was fitted from a lower bound than this would take some large value almost to 0.
+        let fitted_low = low.max(0.02 * fitted_high);
+        let quintic = Quintic::minimax(fitted_low, fitted_high);
 
-        // The next interval is centred on 1.
+        // The quintic is scaled so that the interval that it produces is centred on 1.
         let least = quintic.evaluate(low);
         let greatest = quintic.evaluate(fitted_high);
         let centring = 2.0 / (least + greatest);
@@ -103,7 +110,7 @@ pub(crate) fn schedule(floor: f64) -> Vec<Quintic> {
 
 /// How far the iteration goes, and when it counts as converged.
 pub(crate) struct Limits {
-    /// The least singular value to resolve.
+    /// The least singular value that the iteration must take to 1, once the matrix is scaled so that none exceeds 1.
     pub floor: f64,
     /// The relative amount by which the moments Σσq and Σσq³ may differ. The iteration takes a singular value σ to q.
     pub tolerance: f64,

@@ -1,5 +1,5 @@
-//! Ranks, by a radix sort of a copy of each row's keys. A key is sorted together with its index in the row, which
-//! `rank.cu` calls its place.
+//! Ranks, by a radix sort of a copy of each row of a stack. No value is negative, so a value's bits serve as its *key*.
+//! A key is sorted together with its index in the row, to which its rank is then scattered.
 
 use std::ops::Range;
 
@@ -7,14 +7,14 @@ use repsim_core::Result;
 use repsim_core::backend::Spread;
 
 use crate::error::require;
-use crate::launch::{Address, Grid, MAX_BATCH};
+use crate::launch::{Address, Grid, MAX_BATCH_LEN};
 use crate::memory::Buffer;
 use crate::spans::spans;
 use crate::{Cuda, Stack};
 
 /// The values that one digit, a byte of a key, can have: `DIGITS` in `rank.cu`.
 const DIGITS: usize = 256;
-/// The size of a *segment*, the keys that one block of threads sorts. `SEGMENT` in `rank.cu` counts those keys.
+/// The bytes of a *segment*: the keys that one block of threads sorts. `SEGMENT` in `rank.cu` is this size in keys.
 const SEGMENT_BYTES: usize = 16384;
 /// The digits that one block of `sort_scan` takes: `BLOCK_DIGITS` in `rank.cu`.
 const DIGITS_PER_SCAN: usize = 8;
@@ -27,7 +27,7 @@ const SPREAD_BYTES: usize = SPREAD_LEN * size_of::<f64>();
 
 /// Ranks are scattered to one *window* of a row at a time. A window of this size stays in the L2 cache.
 const WINDOW_BYTES: usize = 18 << 20;
-/// Each window reads the whole row, so a row that needs more windows is scattered in one go.
+/// The pass for each window reads the whole sorted row. So a row that would need more windows than this gets just one.
 const MAX_WINDOWS: usize = 4;
 
 /// The memory that sorts a batch of rows.
@@ -40,7 +40,7 @@ struct Sorter<'a> {
     batch_len: usize,
     /// For each row, segment and digit, how many keys have that digit.
     counts: Buffer,
-    /// For each row and digit, how many keys have that digit.
+    /// For each row and digit, how many keys of the whole row have that digit.
     totals: Buffer,
     /// Each key's index in the unsorted row. The passes write to these two in turn.
     indices: [Buffer; 2],
@@ -66,11 +66,12 @@ impl<'a> Sorter<'a> {
         let index_bytes = len * size_of::<u32>();
         let total_bytes = DIGITS * size_of::<u32>();
         let count_bytes = segments * total_bytes;
-        // The sorter holds two copies of the keys and of the indices. That is within four times this estimate, and
-        // an operation may hold four batches (`BATCHES_PER_OPERATION`).
+        // An operation may hold four batches' worth of memory (`BATCHES_PER_OPERATION`). So a row may count for as little
+        // as a quarter of its buffers, which hold its keys and its indices twice.
+        let counted_row_bytes = key_bytes + index_bytes / 2 + count_bytes;
         let batch_len = cuda
-            .count_per_batch(key_bytes + index_bytes / 2 + count_bytes)
-            .min(MAX_BATCH)
+            .count_per_batch(counted_row_bytes)
+            .min(MAX_BATCH_LEN)
             .min(stack_rows);
 
         let allocate = |row_bytes: usize| cuda.allocate(batch_len * row_bytes);
@@ -134,8 +135,8 @@ impl<'a> Sorter<'a> {
 }
 
 impl Cuda {
-    /// Replaces the first `len` values of each row by their centred ranks among `total` values, of which `below` lie
-    /// elsewhere and are less.
+    /// Replaces the first `len` values of each row by their centred ranks. The row may be one part of a list of `total`
+    /// values. Of that list's other values, `below` are less than all of the row's, and the rest are greater.
     pub(crate) fn rank_rows(&self, stack: &Stack, len: usize, below: u64, total: u64) -> Result<Vec<Spread>> {
         stack.check_wide(self, 0, len)?;
         require(len < 1 << 31, "fewer than 2^31 values to rank")?;
@@ -176,7 +177,7 @@ impl Cuda {
     /// The number of windows in which the ranks of a row of `len` values are scattered.
     fn scatter_windows(&self, len: usize) -> usize {
         let row_bytes = len * self.wide().bytes();
-        let windows = row_bytes.div_ceil(WINDOW_BYTES.min(self.budget.batch));
+        let windows = row_bytes.div_ceil(WINDOW_BYTES.min(self.budget.batch_bytes));
         if windows <= MAX_WINDOWS { windows } else { 1 }
     }
 }

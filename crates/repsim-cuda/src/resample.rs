@@ -1,5 +1,8 @@
 //! Sums over a stacked tile under the weights of resamples. The tile is expanded into dense blocks, which GEMMs then
 //! multiply by the weights.
+//!
+//! A sample's *weight* is how often it occurs in a resample. The *margins* of a matrix are the weighted sums of its rows,
+//! or of its columns. A block's weighted sum is the weighted sum of its rows' margins.
 
 use std::ops::Range;
 
@@ -9,7 +12,7 @@ use repsim_core::{Dtype, Result};
 use crate::block::{Block, Corner};
 use crate::error::require;
 use crate::gemm::{Batch, Gemm, GemmAddresses, Layout, Shape, StridedBatch};
-use crate::launch::{Grid, MAX_BATCH};
+use crate::launch::{Grid, MAX_BATCH_LEN};
 use crate::memory::Buffer;
 use crate::spans::{padded, spans};
 use crate::{Cuda, Stack};
@@ -37,14 +40,15 @@ struct Margin<'a> {
 }
 
 impl Cuda {
-    /// Checks that the stack has `rows` rows and holds the tile, and that `samples` weights cover the tile.
+    /// Checks that the stack has at least `stack_rows` rows and holds the tile, and that the tile lies within the
+    /// `samples` samples that have weights.
     pub(crate) fn check_weighted(
         &self,
         stacked: &StackedTile<Stack>,
-        rows: usize,
+        stack_rows: usize,
         samples: usize,
     ) -> Result<()> {
-        stacked.stack.check(self, rows, stacked.columns().end)?;
+        stacked.stack.check(self, stack_rows, stacked.columns().end)?;
         require(
             stacked.tile.rows.end.max(stacked.tile.cols.end) <= samples,
             "a weight per sample",
@@ -58,8 +62,9 @@ impl Cuda {
         terms: &[Term],
         weights: Weights,
     ) -> Result<Vec<f64>> {
-        let rows_read = terms.iter().map(|&(a, b)| a.max(b.unwrap_or(0)) + 1).max();
-        self.check_weighted(stacked, rows_read.unwrap_or(0), weights.samples)?;
+        let last_stack_row = terms.iter().map(|&(a, b)| a.max(b.unwrap_or(0))).max();
+        let stack_rows = last_stack_row.map_or(0, |last| last + 1);
+        self.check_weighted(stacked, stack_rows, weights.samples)?;
 
         let sum_count = weights.resamples() * terms.len();
         let sums = self.zeros(sum_count * size_of::<f64>())?;
@@ -88,7 +93,9 @@ impl Cuda {
 
         let dense_bytes = height * width * self.wide().bytes();
         let margin_bytes = resamples.len() * height * self.wide().bytes();
-        let batch_len = self.count_per_batch(dense_bytes + margin_bytes).min(MAX_BATCH);
+        let batch_len = self
+            .count_per_batch(dense_bytes + margin_bytes)
+            .min(MAX_BATCH_LEN);
         for batch in spans(0..terms.len(), batch_len) {
             let dense = self.expand(stacked, block, &terms[batch.clone()])?;
             let shape = Shape {
@@ -120,10 +127,10 @@ impl Cuda {
     pub(crate) fn sum_margins(
         &self,
         stacked: &StackedTile<Stack>,
-        row: usize,
+        stack_row: usize,
         weights: Weights,
     ) -> Result<Vec<f64>> {
-        self.check_weighted(stacked, row + 1, weights.samples)?;
+        self.check_weighted(stacked, stack_row + 1, weights.samples)?;
         let tile = stacked.tile;
         let pitch = tile.rows.len() + tile.cols.len();
 
@@ -131,9 +138,9 @@ impl Cuda {
         for block in Block::cover(tile, self.dense_edge()) {
             let rows = block.rows.len();
             let cols = block.cols.len();
-            let Corner { top, side } = block.corner(tile);
-            let row_alone: Term = (row, None);
-            let dense = self.expand(stacked, &block, &[row_alone])?;
+            let Corner { first_row, first_col } = block.corner(tile);
+            let tile_alone: Term = (stack_row, None);
+            let dense = self.expand(stacked, &block, &[tile_alone])?;
 
             for resamples in self.resample_batches(weights, &block) {
                 let row_weights = self.send_weights(weights, &resamples, &block.rows)?;
@@ -143,14 +150,14 @@ impl Cuda {
                     layout: Layout::Transposed(padded(cols)),
                     len: rows,
                     depth: cols,
-                    offset: top,
+                    offset: first_row,
                 };
                 let of_columns = Margin {
                     weights: &row_weights,
                     layout: Layout::Plain(padded(cols)),
                     len: cols,
                     depth: rows,
-                    offset: tile.rows.len() + side,
+                    offset: tile.rows.len() + first_col,
                 };
                 let batch_sums = &mut sums[resamples.start * pitch..resamples.end * pitch];
                 self.add_margin(&dense, &of_rows, batch_sums, pitch)?;
@@ -170,6 +177,7 @@ impl Cuda {
         };
         let products = self.multiply_weights(margin.weights, dense, margin.layout, shape)?;
 
+        // The download may be cut anywhere in a row, so the position in `products` is kept between its pieces.
         let mut resample = 0;
         let mut index = 0;
         self.download_bytes(
@@ -194,13 +202,13 @@ impl Cuda {
         )
     }
 
-    /// The edge of a dense block that fits a batch: a power of two.
+    /// The edge of a dense block that fits the memory of one batch: a power of two.
     fn dense_edge(&self) -> usize {
         let fitting_edge = self.count_per_batch(self.wide().bytes()).isqrt();
         1 << fitting_edge.clamp(MIN_EDGE, MAX_EDGE).ilog2()
     }
 
-    /// Cuts the resamples into spans whose weights for `block` fit a batch.
+    /// Cuts the resamples into spans whose weights for `block` fit the memory of one batch.
     fn resample_batches(
         &self,
         weights: Weights,
@@ -215,6 +223,7 @@ impl Cuda {
         const NO_SECOND_ROW: i64 = -1;
         let &StackedTile { stack, start, tile } = stacked;
         let tile_start = |row: usize| (row * stack.pitch + start) as i64;
+        // The kernel takes two offsets into the stack for each term: where each of its tiles starts.
         let mut starts = Vec::new();
         for &(row, second_row) in terms {
             starts.push(tile_start(row));
@@ -222,7 +231,7 @@ impl Cuda {
         }
         let table = self.send(&[&starts])?;
 
-        let Corner { top, side } = block.corner(tile);
+        let Corner { first_row, first_col } = block.corner(tile);
         let height = padded(block.rows.len());
         let width = padded(block.cols.len());
         let dense = self.allocate(terms.len() * height * width * self.wide().bytes())?;
@@ -235,8 +244,8 @@ impl Cuda {
                 table.address,
                 tile.cols.len(),
                 tile.upper,
-                top,
-                side,
+                first_row,
+                first_col,
                 block.rows.len(),
                 block.cols.len(),
                 height,
@@ -256,7 +265,7 @@ impl Cuda {
     ) -> Result<Buffer> {
         let row_bytes = padded(samples.len()) * self.wide().bytes();
         let buffer = self.allocate(resamples.len() * row_bytes)?;
-        for piece in spans(resamples.clone(), (self.piece_bytes / row_bytes).max(1)) {
+        for piece in spans(resamples.clone(), (self.bytes_per_copy / row_bytes).max(1)) {
             let offset = (piece.start - resamples.start) * row_bytes;
             self.upload_bytes(&buffer, offset, piece.len() * row_bytes, |bytes| {
                 bytes.fill(0);
@@ -282,8 +291,8 @@ impl Cuda {
         let dtype = self.wide();
         let product = self.allocate(rows * cols * dtype.bytes())?;
         let addresses = GemmAddresses {
-            a: weights.span(0, rows * depth * dtype.bytes())?,
-            b: dense.span(0, depth * cols * dtype.bytes())?,
+            a: weights.checked_at(0, rows * depth * dtype.bytes())?,
+            b: dense.checked_at(0, depth * cols * dtype.bytes())?,
             c: product.address,
         };
         let gemm = Gemm {

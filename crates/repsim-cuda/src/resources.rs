@@ -28,7 +28,7 @@ pub(crate) struct Resources {
     /// The buffers for small uploads.
     pub outbox: Mutex<Outbox>,
     /// The size that the pinned buffers were made for. They are made anew if it changes.
-    piece_bytes: usize,
+    bytes_per_copy: usize,
     /// The stream on which layers arrive while kernels run.
     pub uploads: Arc<CudaStream>,
     /// The stream on which finished tiles leave while the next are computed.
@@ -39,13 +39,13 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    fn new(context: &Arc<CudaContext>, piece_bytes: usize) -> Result<Self> {
+    fn new(context: &Arc<CudaContext>, bytes_per_copy: usize) -> Result<Self> {
         let new_stream = || context.new_stream().during("make a stream");
         let fallback_stream = new_stream()?;
         Ok(Self {
             pinned: Mutex::default(),
             outbox: Mutex::default(),
-            piece_bytes,
+            bytes_per_copy,
             uploads: new_stream()?,
             downloads: new_stream()?,
             blas: Mutex::new(Blas::new(&fallback_stream)?),
@@ -70,22 +70,22 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    /// For a back end that copies `piece_bytes` bytes to or from the host at a time.
+    /// For a back end that copies `bytes_per_copy` to or from the host at a time.
     pub fn new(
         context: &Arc<CudaContext>,
         callers_stream: Option<Arc<CudaStream>>,
-        piece_bytes: usize,
+        bytes_per_copy: usize,
     ) -> Result<Self> {
         let mut resources = match Resources::take_idle(context) {
             Some(resources) => resources,
-            None => Resources::new(context, piece_bytes)?,
+            None => Resources::new(context, bytes_per_copy)?,
         };
 
         // Buffers of another size would break this call's memory budget, or be too small for it.
-        if resources.piece_bytes != piece_bytes {
+        if resources.bytes_per_copy != bytes_per_copy {
             resources.pinned = Mutex::default();
             resources.outbox = Mutex::default();
-            resources.piece_bytes = piece_bytes;
+            resources.bytes_per_copy = bytes_per_copy;
         }
         // The last back end waited for its copies, so the whole outbox is free.
         lock(&resources.outbox).used = 0;

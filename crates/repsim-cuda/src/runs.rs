@@ -29,7 +29,7 @@ pub(crate) struct Chunking {
     /// The number of columns in a chunk, which one GEMM adds. A multiple of 8.
     pub depth: usize,
     /// The most chunks that are taken at a time.
-    pub batch: usize,
+    pub chunks_per_batch: usize,
     pub access: Access,
 }
 
@@ -44,7 +44,7 @@ impl Chunking {
             0
         };
         let tail_start = end - tail_len;
-        spans(start..tail_start, self.batch * self.depth).chain(spans(tail_start..end, self.depth))
+        spans(start..tail_start, self.chunks_per_batch * self.depth).chain(spans(tail_start..end, self.depth))
     }
 
     pub fn chunks_in(&self, columns: &Range<usize>) -> usize {
@@ -73,7 +73,9 @@ impl Runs {
 /// One sum for each row, added up from its runs.
 pub(crate) struct RowSums {
     rows: usize,
+    /// Scratch for the sums of one batch's runs: chunks × rows.
     of_runs: Buffer,
+    /// The running sum of each row.
     of_rows: Buffer,
 }
 
@@ -82,7 +84,7 @@ impl RowSums {
         let bytes = rows * size_of::<f64>();
         Ok(Self {
             rows,
-            of_runs: cuda.allocate(chunking.batch * bytes)?,
+            of_runs: cuda.allocate(chunking.chunks_per_batch * bytes)?,
             of_rows: cuda.zeros(bytes)?,
         })
     }
@@ -130,7 +132,7 @@ impl<'a> Factor<'a> {
     /// Fails unless the rows and the chunking's columns lie in the stack.
     pub fn new(cuda: &'a Cuda, stack: &'a Stack, rows: Range<usize>, chunking: &'a Chunking) -> Result<Self> {
         stack.check(cuda, rows.end, chunking.columns.end)?;
-        let runs = chunking.batch * rows.len();
+        let runs = chunking.chunks_per_batch * rows.len();
         let is_split = chunking.access == Access::Split;
         let packed_bytes = runs * chunking.depth * cuda.operand_bytes(is_split);
         let packed = if chunking.access == Access::InPlace {
@@ -153,20 +155,21 @@ impl<'a> Factor<'a> {
         })
     }
 
-    /// The address of the first chunk's gain for one of its rows, or 0 if the runs are not split.
-    pub fn gain(&self, row: usize) -> Address {
+    /// The address of a row's gain in the first chunk, or 0 if the runs are not split. `row` counts from `rows.start`.
+    pub fn gain_address(&self, row: usize) -> Address {
         self.gains
             .as_ref()
             .map_or(0, |gains| gains.at(row * size_of::<f64>()))
     }
 
-    /// Makes the runs of `columns` ready for a GEMM, and adds them to `totals`.
+    /// Makes the runs of `columns` ready for a GEMM, and adds each run's values to its row's sum in `totals`.
     ///
     /// # Safety
     /// `columns` must be one of the chunking's batches, and `totals` must have been made for it and these rows.
     pub unsafe fn load(&self, columns: &Range<usize>, totals: Option<&RowSums>) -> Result<Runs> {
         let depth = self.chunking.depth;
-        let value_bytes = self.cuda.operand_bytes(self.gains.is_some());
+        let is_split = self.chunking.access == Access::Split;
+        let value_bytes = self.cuda.operand_bytes(is_split);
         if let Some(packed) = &self.packed {
             // SAFETY: the caller vouches for the arguments.
             unsafe { self.pack(columns, packed, totals) }?;
@@ -192,6 +195,8 @@ impl<'a> Factor<'a> {
         })
     }
 
+    /// Copies the runs of `columns` into `packed`, split if the access says so, and adds their values to `totals`.
+    ///
     /// # Safety
     /// As for [`Self::load`].
     unsafe fn pack(&self, columns: &Range<usize>, packed: &Buffer, totals: Option<&RowSums>) -> Result<()> {

@@ -7,12 +7,12 @@ use repsim_core::backend::{DIGIT_BITS, Near, StackedTile};
 use repsim_core::{Result, Tile};
 
 use crate::error::require;
-use crate::launch::{Grid, Kernels, MAX_BATCH};
+use crate::launch::{Grid, Kernels, MAX_BATCH_LEN};
 use crate::spans::spans;
 use crate::{Cuda, Stack};
 
-/// The keys that one block of `count_digits` counts: `COUNTED_KEYS` in the kernels.
-const COUNTED_KEYS: usize = 65536;
+/// The values that one block of `count_digits` counts: `COUNTED_KEYS` in the kernels.
+const VALUES_PER_BLOCK: usize = 65536;
 /// The columns that one block of `nearest_in_columns` searches.
 const COLUMNS_PER_BLOCK: usize = 32;
 
@@ -28,7 +28,8 @@ struct Candidate {
 }
 
 /// The lines that one launch searches for neighbours. A *line* is a row or a column of the tile, and so holds one
-/// sample's distances. Each row of the stack has the tile's rows as lines, and then its columns.
+/// sample's distances. Each row of the stack holds one layer's tile. The lines are numbered layer by layer: first the
+/// tile's rows, and then its columns.
 struct Lines<'a> {
     tile: &'a Tile,
     stack_rows: Range<usize>,
@@ -42,7 +43,7 @@ struct Lines<'a> {
 struct Line {
     /// Where its sample's heap starts. The heap's farthest neighbour lies there.
     heap_start: usize,
-    /// The sample at the line's index 0.
+    /// The neighbour that the line's first distance leads to. The others are the samples that follow it.
     first_neighbour: usize,
 }
 
@@ -76,14 +77,14 @@ impl Lines<'_> {
 }
 
 impl Cuda {
-    /// One pass of a radix selection. Of the values whose higher bits are `leading`, adds the histogram of the digit at
-    /// bit `shift` to `counts`.
+    /// One pass of a radix selection. A value's *digit* is its [`DIGIT_BITS`] bits from bit `shift` up. Each value whose
+    /// bits above the digit equal `leading_bits` adds 1 to `counts[digit]`.
     pub(crate) fn count_row_digits(
         &self,
         stack: &Stack,
         row: usize,
         columns: Range<usize>,
-        leading: u64,
+        leading_bits: u64,
         shift: u32,
         counts: &mut [u64],
     ) -> Result<()> {
@@ -97,14 +98,20 @@ impl Cuda {
         }
 
         let histogram = self.zeros(size_of_val(counts))?;
-        let keys = stack.at(row, columns.start);
-        let grid = Grid::blocks(columns.len().div_ceil(COUNTED_KEYS));
+        let values = stack.at(row, columns.start);
+        let grid = Grid::blocks(columns.len().div_ceil(VALUES_PER_BLOCK));
         // SAFETY: the columns lie in the stack, and `histogram` has a count for each digit.
         unsafe {
-            self.kernels
-                .count_digits(grid, keys, columns.len(), leading, shift, histogram.address)
+            self.kernels.count_digits(
+                grid,
+                values,
+                columns.len(),
+                leading_bits,
+                shift,
+                histogram.address,
+            )
         }?;
-        self.add_counts(&histogram, counts)
+        self.receive_and_add_counts(&histogram, counts)
     }
 
     /// Updates each sample's max-heap of its `heap_len` nearest neighbours. The device picks the tile's candidates that
@@ -126,10 +133,10 @@ impl Cuda {
 
         let longest_line = tile.rows.len().max(tile.cols.len());
         let candidates_per_line = heap_len.min(longest_line);
-        let candidates_per_row = (tile.rows.len() + tile.cols.len()) * candidates_per_line;
+        let candidates_per_stack_row = (tile.rows.len() + tile.cols.len()) * candidates_per_line;
         let batch_len = self
-            .count_per_batch(candidates_per_row * size_of::<Candidate>())
-            .min(MAX_BATCH);
+            .count_per_batch(candidates_per_stack_row * size_of::<Candidate>())
+            .min(MAX_BATCH_LEN);
         for stack_rows in spans(0..stack.rows, batch_len) {
             let lines = Lines {
                 tile,
@@ -142,6 +149,7 @@ impl Cuda {
         Ok(())
     }
 
+    /// Finds up to `candidates_per_line` neighbours in each line, and offers them to the heaps.
     fn search_lines(
         &self,
         stacked: &StackedTile<Stack>,
@@ -150,10 +158,11 @@ impl Cuda {
         heaps: &mut [Near],
     ) -> Result<()> {
         let &StackedTile { stack, start, tile } = stacked;
-        // A line's reach is the distance of the farthest neighbour that its heap holds.
+        // A line's *reach* is the distance of the farthest neighbour in its heap. No farther candidate could enter.
         let reaches =
             Vec::from_iter((0..lines.count()).map(|line| heaps[lines.get(line).heap_start].distance));
         let candidates = self.allocate(lines.count() * candidates_per_line * size_of::<Candidate>())?;
+        // The kernels append to `candidates`, and count here how many there are.
         let counter = self.zeros(size_of::<u64>())?;
         let reaches = self.send(&[&reaches])?;
 
@@ -181,7 +190,7 @@ impl Cuda {
         }
 
         let mut candidate_count = 0;
-        self.add_counts(&counter, std::slice::from_mut(&mut candidate_count))?;
+        self.receive_and_add_counts(&counter, std::slice::from_mut(&mut candidate_count))?;
         let candidate_bytes = candidate_count as usize * size_of::<Candidate>();
         self.download_bytes(&candidates, 0..candidate_bytes, &mut |piece| {
             for bytes in piece.chunks_exact(size_of::<Candidate>()) {

@@ -7,7 +7,8 @@ pub(crate) fn padded(len: usize) -> usize {
     len.next_multiple_of(8)
 }
 
-/// The strips of rows that a triangle is multiplied in. Four strips cover 5/8 of the whole square.
+/// Cuts the rows of a symmetric product into up to four strips, so that each strip's GEMM can stop at the diagonal.
+/// Four such GEMMs cover 5/8 of the whole square.
 pub(crate) fn triangle_strips(rows: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     spans(0..rows, rows.div_ceil(4).next_multiple_of(128))
 }

@@ -1,4 +1,7 @@
 //! Stacks, and the plain copies into and out of them.
+//!
+//! A stack holds values of the *wide* type, in which products are summed, or of the *narrow* type, to which their
+//! operands are rounded.
 
 use std::ops::Range;
 
@@ -17,13 +20,14 @@ use crate::spans::{padded, spans};
 pub struct Stack {
     pub(crate) buffer: Buffer,
     pub(crate) rows: usize,
+    /// The values in a row, without its padding.
     len: usize,
     /// The values between the starts of rows.
     pub(crate) pitch: usize,
     pub(crate) purpose: Purpose,
     value_bytes: usize,
-    /// An event that follows the last change to a stack for output, if that change was a fill. A download then waits for
-    /// this alone, and not for later kernels.
+    /// An event that marks the end of the last fill, so that a download need not wait for later kernels. Only a stack for
+    /// [`Purpose::Output`] has one, and any other change to the stack removes it.
     pub(crate) filled: Option<CudaEvent>,
 }
 
@@ -48,7 +52,7 @@ impl Stack {
         })
     }
 
-    /// Downcasts a stack for an operation that changes it, after which the event `filled` no longer marks its last change.
+    /// Downcasts a stack that is about to be changed, and removes its `filled` event, which would then be out of date.
     pub(crate) fn downcast_for_change(stack: &mut repsim_core::backend::Stack) -> Result<&mut Self> {
         let stack: &mut Self = stack.downcast_mut()?;
         stack.filled = None;
@@ -116,16 +120,18 @@ impl Cuda {
             let from = stack.at(row, span.start);
             let len = span.len();
             let widened = self.allocate(len * wide_bytes)?;
-            // SAFETY: the span lies in the stack, and `widened` is one row of as many wide values. So `len` is also
-            // the kernel's number of columns and its pitch.
+            // The kernel writes a matrix, which here has one row.
+            let cols = len;
+            let pitch = len;
+            // SAFETY: the span lies in the stack, and `widened` has room for as many wide values.
             unsafe {
                 self.kernels.copy_out(
                     copy_grid(1, len),
                     from,
                     stack.is_narrow(),
                     len,
-                    len,
-                    len,
+                    cols,
+                    pitch,
                     widened.address,
                 )
             }?;
@@ -151,17 +157,17 @@ impl Cuda {
             row_bytes
         };
         let rows_per_copy = if are_whole_rows {
-            (self.piece_bytes / pitch_bytes).max(1)
+            (self.bytes_per_copy / pitch_bytes).max(1)
         } else {
             1
         };
 
-        for piece in spans(rows, rows_per_copy) {
-            let offset = stack.offset(piece.start, columns.start);
-            self.upload_bytes(&stack.buffer, offset, piece.len() * pitch_bytes, |bytes| {
+        for copied_rows in spans(rows, rows_per_copy) {
+            let offset = stack.offset(copied_rows.start, columns.start);
+            self.upload_bytes(&stack.buffer, offset, copied_rows.len() * pitch_bytes, |bytes| {
                 bytes
                     .par_chunks_mut(pitch_bytes)
-                    .zip(piece)
+                    .zip(copied_rows)
                     .try_for_each(|(out, row)| source(row, &mut out[..row_bytes]))
             })?;
         }

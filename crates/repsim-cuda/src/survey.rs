@@ -1,16 +1,19 @@
 //! A layer's statistics, from two passes over its rows: one for the columns' statistics, and one for the rows'.
+//!
+//! The result is a [`Survey`], which defines them. A *flaw* is the first row that leaves them undefined, such as one
+//! with a NaN.
 
 use std::ops::Range;
 
 use repsim_core::{Flaw, Layer, Result, RowNorm, Survey, Undefined, median_rows, probe_weight};
 
 use crate::Cuda;
-use crate::launch::{Address, Grid, MAX_BATCH};
+use crate::launch::{Address, Grid, MAX_BATCH_LEN};
 use crate::memory::Buffer;
-use crate::raw::Raw;
+use crate::raw::RawRows;
 
-/// The rows that one thread sums: `STRIP` in the kernels.
-const STRIP: usize = 64;
+/// A *strip* is the rows that one thread sums for its column: `STRIP` in the kernels.
+const ROWS_PER_STRIP: usize = 64;
 /// The size of the kernels' `RowMap`, which says how a row is normalised.
 const ROW_MAP_BYTES: usize = 32;
 /// The size of the kernels' `ColumnPart`, which holds one column's statistics over one strip.
@@ -23,9 +26,9 @@ struct SurveyLayout {
     shift: Range<usize>,
     peaks: Range<usize>,
     mean: Range<usize>,
-    squares: Range<usize>,
-    norms: Range<usize>,
-    dots: Range<usize>,
+    column_sums_of_squares: Range<usize>,
+    squared_norms: Range<usize>,
+    dots_with_mean: Range<usize>,
     probes: Range<usize>,
     scale: usize,
     /// An integer, which [`decode_flaw`] reads.
@@ -48,9 +51,9 @@ impl SurveyLayout {
             shift: next_field(width),
             peaks: next_field(width),
             mean: next_field(width),
-            squares: next_field(width),
-            norms: next_field(samples),
-            dots: next_field(samples),
+            column_sums_of_squares: next_field(width),
+            squared_norms: next_field(samples),
+            dots_with_mean: next_field(samples),
             probes: next_field(samples),
             scale: next_field(1).start,
             flaw: next_field(1).start,
@@ -69,10 +72,10 @@ fn decode_survey(layer: &Layer, norm: RowNorm, words: &[f64]) -> Result<Survey, 
         peaks: words[layout.peaks].to_vec(),
         scale: words[layout.scale],
         mean: words[layout.mean].to_vec(),
-        squared_norms: words[layout.norms].to_vec(),
-        dots_with_mean: words[layout.dots].to_vec(),
+        squared_norms: words[layout.squared_norms].to_vec(),
+        dots_with_mean: words[layout.dots_with_mean].to_vec(),
         probes: words[layout.probes].to_vec(),
-        column_sums_of_squares: words[layout.squares].to_vec(),
+        column_sums_of_squares: words[layout.column_sums_of_squares].to_vec(),
     })
 }
 
@@ -105,7 +108,7 @@ fn can_share_launches(a: &Layer, b: &Layer) -> bool {
 fn working_bytes(layer: &Layer) -> usize {
     let raw_bytes = layer.samples() * layer.row_bytes();
     let map_bytes = layer.samples() * ROW_MAP_BYTES;
-    let part_bytes = layer.samples().div_ceil(STRIP) * layer.features() * COLUMN_PART_BYTES;
+    let part_bytes = layer.samples().div_ceil(ROWS_PER_STRIP) * layer.features() * COLUMN_PART_BYTES;
     raw_bytes + map_bytes + part_bytes
 }
 
@@ -122,7 +125,7 @@ impl Cuda {
         let largest = survey_bytes.max().unwrap_or(1);
         let group_len = self
             .count_per_batch(largest)
-            .min(self.piece_bytes / largest)
+            .min(self.bytes_per_copy / largest)
             .max(1);
 
         let mut surveys = Vec::with_capacity(layers.len());
@@ -139,7 +142,7 @@ impl Cuda {
 
         let mut first_word = 0;
         for alike in layers.chunk_by(|a, b| can_share_launches(a, b)) {
-            let batch_len = self.count_per_batch(working_bytes(alike[0])).min(MAX_BATCH);
+            let batch_len = self.count_per_batch(working_bytes(alike[0])).min(MAX_BATCH_LEN);
             for batch_layers in alike.chunks(batch_len) {
                 let batch = SurveyBatch::new(self, batch_layers, norm, surveys.at(first_word * WORD_BYTES))?;
                 batch.launch()?;
@@ -152,7 +155,10 @@ impl Cuda {
     }
 }
 
-/// Layers of one shape and type, which are surveyed by the same launches. If there are several, each is one block of rows.
+/// Layers of one shape and type, which are surveyed by the same launches.
+///
+/// Layers share a batch only if they fit its memory together. So only a layer that is alone in its batch can have
+/// several blocks of rows, or be too large to lie on the device whole.
 struct SurveyBatch<'a> {
     cuda: &'a Cuda,
     layers: &'a [&'a Layer<'a>],
@@ -161,33 +167,33 @@ struct SurveyBatch<'a> {
     /// Where the layers' surveys lie, end to end. They start as zeros.
     surveys: Address,
     /// A `RowMap` for each row of each layer.
-    maps: Buffer,
+    row_maps: Buffer,
     /// Each whole layer, if it fits on the device.
-    resident: Vec<Option<Raw>>,
+    whole_layers: Vec<Option<RawRows>>,
 }
 
 /// The same block of rows of every layer of a batch.
 struct RawBlocks {
-    _raws: Vec<Raw>,
+    _raws: Vec<RawRows>,
     /// The blocks' addresses.
     table: Buffer,
 }
 
 impl<'a> SurveyBatch<'a> {
     fn new(cuda: &'a Cuda, layers: &'a [&'a Layer<'a>], norm: RowNorm, surveys: Address) -> Result<Self> {
-        let mut resident = Vec::new();
+        let mut whole_layers = Vec::new();
         for layer in layers {
-            resident.push(cuda.make_resident(layer)?);
+            whole_layers.push(cuda.upload_if_it_fits(layer)?);
         }
-        let maps = cuda.allocate(layers.len() * layers[0].samples() * ROW_MAP_BYTES)?;
+        let row_maps = cuda.allocate(layers.len() * layers[0].samples() * ROW_MAP_BYTES)?;
         Ok(Self {
             cuda,
             layers,
             norm,
             layout: SurveyLayout::of(layers[0]),
             surveys,
-            maps,
-            resident,
+            row_maps,
+            whole_layers,
         })
     }
 
@@ -222,15 +228,15 @@ impl<'a> SurveyBatch<'a> {
 
     fn raw_blocks(&self, block: &Range<usize>) -> Result<RawBlocks> {
         let mut raws = Vec::new();
-        for (layer, resident) in self.layers.iter().zip(&self.resident) {
-            raws.push(self.cuda.raw_rows(layer, resident.as_ref(), block.clone())?);
+        for (layer, whole_layer) in self.layers.iter().zip(&self.whole_layers) {
+            raws.push(self.cuda.raw_rows(layer, whole_layer.as_ref(), block.clone())?);
         }
         let addresses = Vec::from_iter(raws.iter().map(|raw| raw.address));
         let table = self.cuda.send(&[&addresses])?;
         Ok(RawBlocks { _raws: raws, table })
     }
 
-    /// Sets each column's shift to its median over a few fixed rows. `maps` serves as scratch.
+    /// Sets each column's shift to its median over a few fixed rows. `row_maps` serves as scratch.
     fn find_medians(&self) -> Result<()> {
         let cuda = self.cuda;
         let layer = self.layers[0];
@@ -239,10 +245,13 @@ impl<'a> SurveyBatch<'a> {
         let mut picks = median_rows(layer.samples());
         let count = picks.len();
 
-        let mut addresses = Vec::from_iter(self.resident.iter().flatten().map(|raw| raw.address));
+        let mut addresses = Vec::from_iter(self.whole_layers.iter().flatten().map(|raw| raw.address));
+        // If no layer lies on the device whole, the batch is one large layer. Just its picked rows are uploaded, and
+        // `picks` is renumbered to index those.
+        let is_streamed = addresses.is_empty();
+        // Declared here so that the buffer lives until the kernels have been launched.
         let picked_rows;
-        // Only a layer that is alone in its batch can be too large to be resident. Just its picked rows are uploaded.
-        if addresses.is_empty() {
+        if is_streamed {
             picked_rows = cuda.allocate(count * layer.row_bytes())?;
             for (index, pick) in picks.iter_mut().enumerate() {
                 cuda.read_rows(layer, *pick..*pick + 1, &picked_rows, index * layer.row_bytes())?;
@@ -253,8 +262,8 @@ impl<'a> SurveyBatch<'a> {
         let picks = cuda.send(&[&picks])?;
         let table = cuda.send(&[&addresses])?;
 
-        // SAFETY: for each layer, `table` leads to each picked row, `maps` holds at least `count` maps, and the shift is a
-        // row of f64.
+        // SAFETY: for each layer, `table` leads to each picked row, `row_maps` holds at least `count` maps, and the
+        // shift is a row of f64.
         unsafe {
             cuda.kernels.survey_rows(
                 Grid::warps(count).by(addresses.len(), 1),
@@ -264,7 +273,7 @@ impl<'a> SurveyBatch<'a> {
                 count,
                 width,
                 self.norm,
-                self.maps.address,
+                self.row_maps.address,
             )?;
             cuda.kernels.survey_medians(
                 Grid::threads(width).by(addresses.len(), 1),
@@ -273,14 +282,15 @@ impl<'a> SurveyBatch<'a> {
                 picks.address,
                 count as u32,
                 width,
-                self.maps.address,
+                self.row_maps.address,
                 self.address(self.layout.shift.start),
                 self.layout.words,
             )
         }
     }
 
-    /// The first pass: finds the maps of a block's rows, and adds the rows to each column's peak, sum and squares.
+    /// The first pass: finds the `RowMap`s of a block's rows, and adds the rows to each column's peak (its largest
+    /// distance from the shift), sum and sum of squares. The sums lie where the means will be.
     fn add_to_column_statistics(&self, block: Range<usize>) -> Result<()> {
         const NO_PICKS: Address = 0;
         let kernels = &self.cuda.kernels;
@@ -288,14 +298,15 @@ impl<'a> SurveyBatch<'a> {
         let width = self.layers[0].features();
         let dtype = self.layers[0].dtype();
         let rows = block.len();
-        let strips = rows.div_ceil(STRIP);
-        let maps = self.maps.at(block.start * ROW_MAP_BYTES);
+        let strips = rows.div_ceil(ROWS_PER_STRIP);
+        let row_maps = self.row_maps.at(block.start * ROW_MAP_BYTES);
 
         let raws = self.raw_blocks(&block)?;
         let parts = self
             .cuda
             .allocate(self.layers.len() * strips * width * COLUMN_PART_BYTES)?;
-        // SAFETY: for each layer, `raws` and `maps` hold the block's rows, `parts` its strips, and `surveys` a survey.
+        // SAFETY: for each layer, `raws` and `row_maps` hold the block's rows, `parts` its strips, and `surveys`
+        // a survey.
         unsafe {
             kernels.survey_rows(
                 self.per_layer(Grid::warps(rows)),
@@ -305,7 +316,7 @@ impl<'a> SurveyBatch<'a> {
                 rows,
                 width,
                 self.norm,
-                maps,
+                row_maps,
             )?;
             kernels.survey_strips(
                 self.per_layer(Grid::threads(strips * width)),
@@ -314,7 +325,7 @@ impl<'a> SurveyBatch<'a> {
                 rows,
                 width,
                 self.norm,
-                maps,
+                row_maps,
                 self.address(layout.shift.start),
                 parts.address,
                 layout.words,
@@ -326,7 +337,7 @@ impl<'a> SurveyBatch<'a> {
                 width,
                 self.address(layout.peaks.start),
                 self.address(layout.mean.start),
-                self.address(layout.squares.start),
+                self.address(layout.column_sums_of_squares.start),
                 layout.words,
             )
         }
@@ -344,20 +355,20 @@ impl<'a> SurveyBatch<'a> {
                 layer.features(),
                 layer.samples(),
                 self.address(layout.mean.start),
-                self.address(layout.squares.start),
+                self.address(layout.column_sums_of_squares.start),
                 self.address(layout.scale),
                 layout.words,
             )
         }
     }
 
-    /// The second pass: finds the norms, dots and probes of a block's rows, and notes the first flaw. A *probe* is a
-    /// row's product with fixed weights, which tells unequal rows apart.
+    /// The second pass: finds each row's squared norm, dot product with the mean and probe, for one block, and notes the
+    /// first flaw. A *probe* is a row's product with fixed weights, which tells unequal rows apart.
     fn find_row_statistics(&self, block: Range<usize>, probe_weights: &Buffer) -> Result<()> {
         let layer = self.layers[0];
         let layout = &self.layout;
         let raws = self.raw_blocks(&block)?;
-        // SAFETY: for each layer, `raws` and `maps` hold the block's rows, and `surveys` a survey.
+        // SAFETY: for each layer, `raws` and `row_maps` hold the block's rows, and `surveys` a survey.
         unsafe {
             self.cuda.kernels.survey_dots(
                 self.per_layer(Grid::warps(block.len())),
@@ -366,12 +377,12 @@ impl<'a> SurveyBatch<'a> {
                 block.len(),
                 layer.features(),
                 self.norm,
-                self.maps.at(block.start * ROW_MAP_BYTES),
+                self.row_maps.at(block.start * ROW_MAP_BYTES),
                 self.address(layout.shift.start),
                 self.address(layout.scale),
                 self.address(layout.mean.start),
-                self.address(layout.norms.start + block.start),
-                self.address(layout.dots.start + block.start),
+                self.address(layout.squared_norms.start + block.start),
+                self.address(layout.dots_with_mean.start + block.start),
                 self.address(layout.probes.start + block.start),
                 layout.words,
                 probe_weights.address,

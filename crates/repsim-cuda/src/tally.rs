@@ -1,5 +1,8 @@
-//! The ranks of a resample: tallies a tile's ranks in bins under the resample's weights, and replaces them from a table
-//! by bin. The pair of samples (i, j) has the weight wᵢwⱼ, where wᵢ is how often sample i occurs in the resample.
+//! The two passes that rank a resample without sorting it again. The first makes a weighted histogram, or *tally*, of a
+//! tile's original ranks. The second looks up each pair's new value in a *table* with the same bins.
+//!
+//! The pair of samples (i, j) has the weight wᵢwⱼ, where wᵢ is how often sample i occurs in the resample. A rank is
+//! rounded to a whole number from 0 to `bins` inclusive, so each row of the stack has `bins` + 1 entries.
 
 use std::ops::Range;
 
@@ -7,7 +10,7 @@ use repsim_core::Result;
 use repsim_core::backend::StackedTile;
 
 use crate::error::require;
-use crate::launch::{Grid, MAX_BATCH};
+use crate::launch::{Grid, MAX_BATCH_LEN};
 use crate::memory::Buffer;
 use crate::spans::spans;
 use crate::{Cuda, Stack};
@@ -54,7 +57,7 @@ impl Cuda {
                     counts.address,
                 )
             }?;
-            self.add_counts(&counts, entries)?;
+            self.receive_and_add_counts(&counts, entries)?;
         }
         Ok(())
     }
@@ -122,8 +125,8 @@ impl Cuda {
         self.send(&[&weights[tile.rows.clone()], &weights[tile.cols.clone()]])
     }
 
-    /// The number of a stack's rows whose bins fit a batch.
+    /// The number of a stack's rows whose bins fit the memory of one batch.
     fn binned_rows_per_batch(&self, bins: usize) -> usize {
-        self.count_per_batch((bins + 1) * ENTRY_BYTES).min(MAX_BATCH)
+        self.count_per_batch((bins + 1) * ENTRY_BYTES).min(MAX_BATCH_LEN)
     }
 }

@@ -1,4 +1,4 @@
-//! Large copies between host and device, in pieces that pass through pinned buffers.
+//! Large copies between host and device. They are cut into *pieces*, each of which passes through a pinned buffer.
 
 use std::ops::Range;
 
@@ -29,24 +29,26 @@ pub(crate) fn decode_f64(piece: &[u8]) -> impl Iterator<Item = f64> {
 
 impl Cuda {
     /// Takes a pinned buffer of at least `len` bytes out of the queue. Two buffers take turns, so that the host fills one
-    /// while the device copies from the other. No lock is held while a buffer is in use, because a waiting rayon thread
-    /// runs other tasks.
+    /// while the device copies from the other. No lock is held while a buffer is in use: a rayon thread that waits for
+    /// a parallel read runs other tasks meanwhile, and one of those could need the same lock.
     fn borrow_pinned(&self, len: usize) -> Result<Pinned> {
         let mut queue = lock(&self.resources.pinned);
         let largest = queue.iter().map(|pinned| pinned.len).max().unwrap_or(0);
-        let grown = len.next_power_of_two().min(self.piece_bytes).max(len);
-        let size = if len <= largest { largest } else { grown };
+        // Buffers grow by powers of two up to `bytes_per_copy`, and beyond that only as far as they must.
+        let grown = len.next_power_of_two().min(self.bytes_per_copy).max(len);
+        let new_len = if len <= largest { largest } else { grown };
         // Every idle buffer that is too small is replaced now, so that a repeat of this call never has to pin memory.
         for pinned in queue.iter_mut().filter(|pinned| pinned.len < len) {
-            *pinned = Pinned::new(&self.stream, size)?;
+            *pinned = Pinned::new(&self.stream, new_len)?;
         }
 
+        // A lone idle buffer is the one that was used last, and its copy may still be running. So a second is made.
         if queue.len() >= 2
             && let Some(longest_idle) = queue.pop_front()
         {
             return Ok(longest_idle);
         }
-        Pinned::new(&self.stream, size)
+        Pinned::new(&self.stream, new_len)
     }
 
     fn return_pinned(&self, pinned: Pinned) {
@@ -61,7 +63,7 @@ impl Cuda {
         len: usize,
         produce: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        let to = buffer.span(offset, len)?;
+        let to = buffer.checked_at(offset, len)?;
         let mut pinned = self.borrow_pinned(len)?;
         produce(&mut pinned.bytes()?[..len])?;
         // SAFETY: both sides hold `len` bytes.
@@ -79,7 +81,7 @@ impl Cuda {
         offset: usize,
     ) -> Result<()> {
         let row_bytes = layer.row_bytes();
-        for piece in spans(rows.clone(), (self.piece_bytes / row_bytes).max(1)) {
+        for piece in spans(rows.clone(), (self.bytes_per_copy / row_bytes).max(1)) {
             let piece_offset = offset + (piece.start - rows.start) * row_bytes;
             self.upload_bytes(buffer, piece_offset, piece.len() * row_bytes, |bytes| {
                 read_in_parallel(layer, piece, bytes)
@@ -121,7 +123,7 @@ impl Cuda {
         bytes: Range<usize>,
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut pieces = spans(bytes, self.piece_bytes);
+        let mut pieces = spans(bytes, self.bytes_per_copy);
         let mut start_next = || match pieces.next() {
             Some(piece) => self.start_download(stream, buffer, piece).map(Some),
             None => Ok(None),
@@ -138,7 +140,7 @@ impl Cuda {
 
     fn start_download(&self, stream: &CudaStream, buffer: &Buffer, piece: Range<usize>) -> Result<Download> {
         let len = piece.len();
-        let from = buffer.span(piece.start, len)?;
+        let from = buffer.checked_at(piece.start, len)?;
         let pinned = self.borrow_pinned(len)?;
         stream.wait(&pinned.copied).during("order a download")?;
         // SAFETY: both sides hold `len` bytes. The stream has waited for earlier copies from the pinned memory, and
@@ -166,7 +168,7 @@ impl Cuda {
     }
 
     /// Adds the integers at the start of `buffer` to `counts`.
-    pub(crate) fn add_counts(&self, buffer: &Buffer, counts: &mut [u64]) -> Result<()> {
+    pub(crate) fn receive_and_add_counts(&self, buffer: &Buffer, counts: &mut [u64]) -> Result<()> {
         let bytes = size_of_val(counts);
         let mut counts = counts.iter_mut();
         self.download_bytes(buffer, 0..bytes, &mut |piece| {
@@ -188,7 +190,7 @@ impl Cuda {
     ) -> Result<Vec<T>> {
         let total = lengths.iter().sum();
         let bytes = size_of::<f64>() * total;
-        let is_one_piece = (1..=self.piece_bytes).contains(&bytes);
+        let is_one_piece = (1..=self.bytes_per_copy).contains(&bytes);
         if !is_one_piece {
             return Ok(convert_parts(&self.receive(buffer, total)?, lengths, &convert));
         }

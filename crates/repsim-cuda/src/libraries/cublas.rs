@@ -70,7 +70,7 @@ pub(crate) struct Version {
 impl Version {
     /// # Safety
     /// The function's library must be loaded.
-    unsafe fn from(get_property: GetProperty) -> Result<Self> {
+    unsafe fn reported_by(get_property: GetProperty) -> Result<Self> {
         let ask = |property| -> Result<i32> {
             let mut value = 0;
             // SAFETY: the call writes one integer.
@@ -99,12 +99,13 @@ pub(crate) struct Cublas {
 
 impl Cublas {
     pub(super) fn load(majors: Majors) -> Result<Self> {
-        // A process that has cuBLASLt alone needs the cuBLAS that lies beside it.
+        // If the process has already loaded a cuBLASLt, the cuBLAS in the same folder should match it, and is
+        // tried first.
         let loaded_lt = majors.best_first.iter().find_map(|&major| Lt::loaded(major));
         let folder_of_lt = loaded_lt.and_then(|lt| Some(lt.file.parent()?.to_owned()));
         let functions = Functions::of(CUBLAS.find(majors, folder_of_lt)?)?;
         // SAFETY: `functions` keeps the library loaded.
-        let version = unsafe { Version::from(functions.cublasGetProperty) }?;
+        let version = unsafe { Version::reported_by(functions.cublasGetProperty) }?;
         let file = loader::file_of(functions.cublasGetProperty as _)
             .unwrap_or_else(|| (CUBLAS.file_name)(version.major).into());
         require_matching_lt(&file, version.major)?;
@@ -118,8 +119,8 @@ impl Cublas {
 
 /// Fails if the loaded cuBLAS in `file` is bound to another release's cuBLASLt.
 ///
-/// cuBLAS cannot be asked for its release, since it reports the version of the cuBLASLt that it is bound to. So the
-/// cuBLASLt in the same folder stands for its release.
+/// cuBLAS cannot be asked for its release, since it reports the version of the cuBLASLt that it is bound to. So its
+/// release is taken to be that of the cuBLASLt in its own folder.
 fn require_matching_lt(file: &Path, major: i32) -> Result<()> {
     let Some(bound) = Lt::loaded(major) else {
         return Ok(());
@@ -161,7 +162,7 @@ impl Lt {
         let get_property: GetProperty =
             unsafe { loader::symbol(&library, "cuBLASLt", "cublasLtGetProperty") }.ok()?;
         // SAFETY: `library` keeps it loaded.
-        let version = unsafe { Version::from(get_property) }.ok()?;
+        let version = unsafe { Version::reported_by(get_property) }.ok()?;
         Some(Self {
             version,
             file: loader::file_of(get_property as _).unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! Starts the NVIDIA driver, and checks it before cudarc can panic over it.
+//! Starts the NVIDIA driver. cudarc panics if the driver or one of its functions is missing, so both are checked first.
 
 use std::env;
 
@@ -64,6 +64,7 @@ pub(super) fn load() -> Result<Driver> {
     let mut version = 0;
     // SAFETY: the call writes one integer.
     unsafe { sys::cuDriverGetVersion(&mut version) }.during("read the driver's version")?;
+    // The version is 1000·major + 10·minor.
     match version / 1000 {
         major @ 12.. => Ok(Driver { major, gpus }),
         major => Err(Error::device(format!(

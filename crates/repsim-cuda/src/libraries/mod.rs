@@ -1,7 +1,7 @@
 //! Loads the driver, NVRTC and cuBLAS, once in a process.
 //!
 //! The driver is called through cudarc. The other two are called through handles of our own, since cudarc would
-//! open them by their bare names, and so might add a second release to the one that the process already has.
+//! open them by their bare names, and so might load a second release beside one that the process already has.
 
 mod cublas;
 mod driver;
@@ -22,9 +22,9 @@ pub(crate) use nvrtc::Nvrtc;
 use search::Majors;
 
 /// The oldest compute capability that the kernels run on.
-const OLDEST: (i32, i32) = (7, 0);
+const OLDEST_CAPABILITY: (i32, i32) = (7, 0);
 /// The oldest that CUDA 13 runs on. A V100 lies between the two.
-const OLDEST_IN_13: (i32, i32) = (7, 5);
+const OLDEST_IN_CUDA_13: (i32, i32) = (7, 5);
 
 /// The libraries of the CUDA toolkit.
 pub(crate) struct Libraries {
@@ -46,7 +46,9 @@ pub(crate) fn load() -> Result<&'static Libraries> {
         return Err(cause.clone());
     }
     let first_claim = LOADED_BY.compare_exchange(0, process::id(), Ordering::Relaxed, Ordering::Relaxed);
-    if first_claim.is_err_and(|loader| loader != process::id()) {
+    // A forked child inherits `LOADED_BY`, with its parent's id in it.
+    let is_forked_child = first_claim.is_err_and(|loader| loader != process::id());
+    if is_forked_child {
         return Err(Error::device(FORKED));
     }
     OUTCOME.get_or_init(load_all).as_ref().map_err(Error::clone)
@@ -72,37 +74,40 @@ fn usable_majors(driver_major: i32, capabilities: &[(i32, i32)]) -> Majors {
     if driver_major == 12 {
         return Majors {
             best_first: &[12],
-            reason: " The NVIDIA driver runs only CUDA 12.",
+            why_not_13: " The NVIDIA driver runs only CUDA 12.",
         };
     }
     if !capabilities.iter().copied().any(needs_cuda_12) {
         return Majors {
             best_first: &[13, 12],
-            reason: "",
+            why_not_13: "",
         };
     }
-    if capabilities.iter().all(|&capability| capability < OLDEST_IN_13) {
+    if capabilities
+        .iter()
+        .all(|&capability| capability < OLDEST_IN_CUDA_13)
+    {
         return Majors {
             best_first: &[12],
-            reason: " CUDA 13 does not run on this GPU.",
+            why_not_13: " CUDA 13 does not run on this GPU.",
         };
     }
-    // CUDA 13 would still run on the newer GPUs.
+    // The GPUs are mixed. CUDA 12 runs on the old and the new ones, and CUDA 13 would still run on the new ones.
     Majors {
         best_first: &[12, 13],
-        reason: "",
+        why_not_13: "",
     }
 }
 
 fn needs_cuda_12(capability: (i32, i32)) -> bool {
-    (OLDEST..OLDEST_IN_13).contains(&capability)
+    (OLDEST_CAPABILITY..OLDEST_IN_CUDA_13).contains(&capability)
 }
 
 impl Libraries {
     /// Fails if the kernels, or these libraries, do not run on a GPU of this capability.
     pub fn check_support(&self, capability @ (major, minor): (i32, i32)) -> Result<()> {
         let gpu = format!("the GPU has compute capability {major}.{minor}");
-        if capability < OLDEST {
+        if capability < OLDEST_CAPABILITY {
             return Err(Error::device(format!("{gpu}, and the kernels need 7.0 or later")));
         }
         if needs_cuda_12(capability) && self.nvrtc.major.max(self.cublas.version.major) > 12 {

@@ -14,16 +14,17 @@ use super::loader;
 #[derive(Clone, Copy)]
 pub(super) struct Majors {
     pub best_first: &'static [i32],
-    /// If CUDA 13 is not among them, a sentence that says why, after a space. Otherwise it is empty.
-    pub reason: &'static str,
+    /// For an error message: a space and then a sentence. It is empty if CUDA 13 is among the versions.
+    pub why_not_13: &'static str,
 }
 
 /// How a library is named and shipped.
 pub(super) struct Component {
+    /// Its name in messages.
     pub title: &'static str,
     /// Its file's name in a major version.
     pub file_name: fn(i32) -> String,
-    /// Its folder in the CUDA 12 wheels. Those of CUDA 13 share one.
+    /// Its folder under `nvidia/` in pip's wheel for CUDA 12. All wheels for CUDA 13 install into `nvidia/cu13`.
     pub wheel: &'static str,
     /// Opens the library, given its major version and a path or a name.
     pub open: fn(i32, &Path) -> Result<Library, String>,
@@ -63,7 +64,7 @@ impl Component {
              CUDA {wanted} module, set CUDA_HOME, or run `pip install 'nvidia-{}{suffix}=={wanted}.*'`{failures}",
             self.title,
             (self.file_name)(wanted),
-            majors.reason,
+            majors.why_not_13,
             self.wheel.replace('_', "-"),
         )))
     }
@@ -119,8 +120,8 @@ fn folders_in_variables<const N: usize>(names: [&'static str; N]) -> impl Iterat
         .filter_map(|name| path::absolute(env::var_os(name)?).ok())
 }
 
-/// Where the active Python environment keeps packages. Python is started only if its variables do not lead
-/// to the library.
+/// Where the active Python environment keeps packages. The iterator is lazy, so Python is started only if the library
+/// is under neither `VIRTUAL_ENV` nor `CONDA_PREFIX`.
 fn site_packages() -> impl Iterator<Item = PathBuf> {
     let activated =
         folders_in_variables(["VIRTUAL_ENV", "CONDA_PREFIX"]).flat_map(|prefix| site_packages_under(&prefix));
