@@ -110,7 +110,7 @@ impl MatrixFiles {
         let matrix = self.read_parameters(matrix.clone())?;
         let precision = options.request.precision;
         let control = options.control();
-        let items = self.open_items(ReadBudget(options.hardware.memory()), &control)?;
+        let items = self.open_items(ReadBudget(options.hardware.memory_budget()), &control)?;
         self.check_may_write_out()?;
 
         let run = MatrixRun::new(

@@ -213,7 +213,7 @@ impl Options {
 
     /// The memory that these options allow, in bytes.
     pub fn memory_budget(&self) -> u64 {
-        self.hardware.memory()
+        self.hardware.memory_budget()
     }
 
     /// Takes the event handler and the stop flag from `earlier`, where these options have none.

@@ -362,7 +362,7 @@ impl<'a> ZooBuilder<'a> {
     /// The inputs, with the threads and the memory that reading their files may take.
     fn into_inputs(mut self) -> Result<Inputs> {
         self.inputs.read.threads = self.hardware.threads()?;
-        self.inputs.read.budget = ReadBudget(self.hardware.memory());
+        self.inputs.read.budget = ReadBudget(self.hardware.memory_budget());
         Ok(self.inputs)
     }
 

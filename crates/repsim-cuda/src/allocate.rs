@@ -9,7 +9,7 @@ use repsim_core::{Error, Identity, Result};
 use crate::Cuda;
 use crate::budget::BATCHES_PER_OPERATION;
 use crate::cache::Key;
-use crate::error::{During, lock};
+use crate::error::{OrCouldNot, lock};
 use crate::memory::Buffer;
 use crate::pool::{Memory, memory_of};
 
@@ -65,7 +65,7 @@ impl Cuda {
         let buffer = self.allocate(bytes)?;
         // SAFETY: the buffer has that size.
         unsafe { sys::cuMemsetD8Async(buffer.address, 0, bytes, self.bind_context()?) }
-            .during("clear memory")?;
+            .or_could_not("clear memory")?;
         Ok(buffer)
     }
 

@@ -7,7 +7,7 @@ use repsim_core::{Dtype, Error, Precision, Result};
 
 use crate::budget::{Budget, MemoryShares};
 use crate::cache::Cache;
-use crate::error::During;
+use crate::error::OrCouldNot;
 use crate::launch::Kernels;
 use crate::memory::Allocator;
 use crate::pool::memory_of;
@@ -102,7 +102,7 @@ impl Cuda {
 
     /// Waits for all the work on the stream, and reports any that failed.
     pub fn synchronize(&self) -> Result<()> {
-        self.stream.synchronize().during("finish its work")
+        self.stream.synchronize().or_could_not("finish its work")
     }
 
     /// Behaves as on a GPU with only `bytes` of memory, so that small tests reach the streaming paths.
@@ -130,7 +130,7 @@ impl Cuda {
         self.stream
             .context()
             .bind_to_thread()
-            .during("enter its context")?;
+            .or_could_not("enter its context")?;
         Ok(self.stream.cu_stream())
     }
 

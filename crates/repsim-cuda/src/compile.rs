@@ -10,7 +10,7 @@ use repsim_core::{Error, Precision, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::DeviceInfo;
-use crate::error::During;
+use crate::error::OrCouldNot;
 use crate::libraries::{self, Nvrtc};
 
 /// What to compile to. The number is an architecture, such as 90 for compute capability 9.0.
@@ -69,7 +69,7 @@ impl Program {
                 ptr::null(),
             )
         }
-        .during("take the kernels")?;
+        .or_could_not("take the kernels")?;
         Ok(Self { nvrtc, handle })
     }
 
@@ -81,10 +81,10 @@ impl Program {
     ) -> Result<Vec<u8>> {
         let mut len = 0;
         // SAFETY: the program is live, and this writes one integer.
-        unsafe { size(self.handle, &mut len) }.during("measure its output")?;
+        unsafe { size(self.handle, &mut len) }.or_could_not("measure its output")?;
         let mut bytes = vec![0u8; len];
         // SAFETY: `bytes` has the size that NVRTC asked for.
-        unsafe { get(self.handle, bytes.as_mut_ptr().cast()) }.during("hand over its output")?;
+        unsafe { get(self.handle, bytes.as_mut_ptr().cast()) }.or_could_not("hand over its output")?;
         Ok(bytes)
     }
 
@@ -129,7 +129,7 @@ pub fn compile(source: &str, precision: Precision, target: Target, extra: &[&str
     let status =
         unsafe { (functions.nvrtcCompileProgram)(program.handle, pointers.len() as i32, pointers.as_ptr()) };
     let log = program.log()?;
-    if let Err(error) = status.during(format_args!("compile the {precision} kernels")) {
+    if let Err(error) = status.or_could_not(format_args!("compile the {precision} kernels")) {
         return Err(Error::device(format!("{error}\n{log}")));
     }
 
@@ -143,11 +143,12 @@ pub fn compile(source: &str, precision: Precision, target: Target, extra: &[&str
 fn supported_architectures(nvrtc: &Nvrtc) -> Result<Vec<i32>> {
     let mut count = 0;
     // SAFETY: the call writes one integer.
-    unsafe { (nvrtc.functions.nvrtcGetNumSupportedArchs)(&mut count) }.during("count its architectures")?;
+    unsafe { (nvrtc.functions.nvrtcGetNumSupportedArchs)(&mut count) }
+        .or_could_not("count its architectures")?;
     let mut known = vec![0; count as usize];
     // SAFETY: `known` has room for that count.
     unsafe { (nvrtc.functions.nvrtcGetSupportedArchs)(known.as_mut_ptr()) }
-        .during("list its architectures")?;
+        .or_could_not("list its architectures")?;
     Ok(known)
 }
 

@@ -9,7 +9,7 @@ use cudarc::driver::sys::{CUcontext, CUresult};
 use cudarc::driver::{CudaContext, DriverError};
 use repsim_core::{Error, Result};
 
-use crate::error::{During, lock};
+use crate::error::{OrCouldNot, lock};
 use crate::libraries::{self, Libraries};
 use crate::pool::memory_of;
 
@@ -121,7 +121,7 @@ pub(crate) fn claim(ordinal: usize) -> Result<Arc<CudaContext>> {
                  compute mode is prohibited"
             )));
         }
-        context => context.during(format_args!("open cuda:{ordinal}"))?,
+        context => context.or_could_not(format_args!("open cuda:{ordinal}"))?,
     };
 
     let mut claimed = lock(&CLAIMED);
@@ -132,7 +132,7 @@ pub(crate) fn claim(ordinal: usize) -> Result<Arc<CudaContext>> {
 }
 
 fn gpu_count() -> Result<usize> {
-    Ok(device::get_count().during("count the GPUs")? as usize)
+    Ok(device::get_count().or_could_not("count the GPUs")? as usize)
 }
 
 pub(crate) fn describe(ordinal: usize) -> Result<DeviceInfo> {
@@ -161,5 +161,5 @@ pub(crate) fn describe(ordinal: usize) -> Result<DeviceInfo> {
             nvrtc_file: nvrtc.file.clone(),
         })
     };
-    query().during(format_args!("describe cuda:{ordinal}"))
+    query().or_could_not(format_args!("describe cuda:{ordinal}"))
 }

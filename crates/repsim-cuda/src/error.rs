@@ -10,13 +10,13 @@ use cudarc::nvrtc::sys::nvrtcResult;
 use repsim_core::{Error, Result};
 
 /// Turns a status of the driver, cuBLAS or NVRTC into a result.
-pub(crate) trait During<T> {
+pub(crate) trait OrCouldNot<T> {
     /// `action` continues "CUDA could not …".
-    fn during(self, action: impl Display) -> Result<T>;
+    fn or_could_not(self, action: impl Display) -> Result<T>;
 }
 
-impl<T> During<T> for Result<T, DriverError> {
-    fn during(self, action: impl Display) -> Result<T> {
+impl<T> OrCouldNot<T> for Result<T, DriverError> {
+    fn or_could_not(self, action: impl Display) -> Result<T> {
         self.map_err(|error| {
             let cause = error
                 .error_string()
@@ -27,21 +27,21 @@ impl<T> During<T> for Result<T, DriverError> {
     }
 }
 
-impl During<()> for CUresult {
-    fn during(self, action: impl Display) -> Result<()> {
-        self.result().during(action)
+impl OrCouldNot<()> for CUresult {
+    fn or_could_not(self, action: impl Display) -> Result<()> {
+        self.result().or_could_not(action)
     }
 }
 
-impl During<()> for cublasStatus_t {
-    fn during(self, action: impl Display) -> Result<()> {
+impl OrCouldNot<()> for cublasStatus_t {
+    fn or_could_not(self, action: impl Display) -> Result<()> {
         self.result()
             .map_err(|_| Error::device(format!("cuBLAS could not {action}: {self:?}")))
     }
 }
 
-impl During<()> for nvrtcResult {
-    fn during(self, action: impl Display) -> Result<()> {
+impl OrCouldNot<()> for nvrtcResult {
+    fn or_could_not(self, action: impl Display) -> Result<()> {
         self.result()
             .map_err(|_| Error::device(format!("NVRTC could not {action}: {self:?}")))
     }

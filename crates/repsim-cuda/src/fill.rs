@@ -15,7 +15,7 @@ use repsim_core::{Result, Tile};
 use crate::block::Block;
 use crate::cache::Encoding;
 use crate::epilogue::{Destination, EpilogueInput, ProductLayout};
-use crate::error::{During, require};
+use crate::error::{OrCouldNot, require};
 use crate::gemm::{Batch, Gemm, GemmAddresses, Shape};
 use crate::launch::{Address, MAX_BATCH_LEN};
 use crate::memory::Buffer;
@@ -110,7 +110,7 @@ impl Cuda {
 
         // A download of the tile waits for this event, and not for later kernels.
         for stack in stacks.iter_mut().filter(|stack| stack.purpose == Purpose::Output) {
-            stack.filled = Some(self.stream.record_event(None).during("record a tile")?);
+            stack.filled = Some(self.stream.record_event(None).or_could_not("record a tile")?);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use cudarc::driver::{CudaContext, sys};
 use repsim_core::{Dtype, Result};
 
 use crate::device::{CallerContext, claim};
-use crate::error::During;
+use crate::error::OrCouldNot;
 use crate::libraries;
 use crate::pointer::check_buffer;
 
@@ -21,11 +21,11 @@ impl ForeignArray {
     pub fn new(ordinal: usize, address: u64, dtype: Dtype) -> Result<Self> {
         let _caller = CallerContext::save();
         let context = claim(ordinal)?;
-        context.bind_to_thread().during("enter its context")?;
+        context.bind_to_thread().or_could_not("enter its context")?;
         // If the other library maps its memory in several ranges, the driver may report only the range in which the array
         // starts. So only the first value is checked.
         check_buffer(address, 1, dtype)?;
-        context.synchronize().during("wait for its arrays")?;
+        context.synchronize().or_could_not("wait for its arrays")?;
         Ok(Self { context, address })
     }
 
@@ -46,7 +46,7 @@ impl ForeignArray {
 pub unsafe fn read_buffer(context: &CudaContext, address: u64, out: &mut [u8]) -> Result<()> {
     libraries::load()?;
     let _caller = CallerContext::save();
-    context.bind_to_thread().during("enter its context")?;
+    context.bind_to_thread().or_could_not("enter its context")?;
     // SAFETY: the caller vouches for the source, and the copy is over when this returns.
-    unsafe { sys::cuMemcpyDtoH_v2(out.as_mut_ptr().cast(), address, out.len()) }.during("download")
+    unsafe { sys::cuMemcpyDtoH_v2(out.as_mut_ptr().cast(), address, out.len()) }.or_could_not("download")
 }

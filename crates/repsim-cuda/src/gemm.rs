@@ -9,7 +9,7 @@ use cudarc::cublas::sys::{
 use repsim_core::{Dtype, Error, Result};
 
 use crate::Cuda;
-use crate::error::{During, lock};
+use crate::error::{OrCouldNot, lock};
 use crate::launch::Address;
 
 /// A split value is an f32 that is stored as this many f16 values, for the tensor cores. `store_split` in `prelude.cu`
@@ -161,7 +161,7 @@ impl Cuda {
                 Batch::Listed(list) => self.gemm_listed(&call, list),
             }
         }?;
-        status.during(format_args!("compute {gemm:?}"))
+        status.or_could_not(format_args!("compute {gemm:?}"))
     }
 
     /// # Safety

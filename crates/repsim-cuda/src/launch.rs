@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use cudarc::driver::{CudaContext, CudaStream, result, sys};
 use repsim_core::{Dtype, Error, Precision, Result, RowNorm};
 
-use crate::error::{During, lock};
+use crate::error::{OrCouldNot, lock};
 use crate::{DeviceInfo, compile};
 
 /// An address in device memory. 0 is the null address.
@@ -218,10 +218,10 @@ unsafe impl Sync for Module {}
 impl Module {
     fn load(context: &Arc<CudaContext>, device: &DeviceInfo, precision: Precision) -> Result<Self> {
         let image = compile::image(device, precision)?;
-        context.bind_to_thread().during("enter its context")?;
+        context.bind_to_thread().or_could_not("enter its context")?;
         // SAFETY: the image is NVRTC's output, whole.
         let handle =
-            unsafe { result::module::load_data(image.as_ptr().cast()) }.during("load the kernels")?;
+            unsafe { result::module::load_data(image.as_ptr().cast()) }.or_could_not("load the kernels")?;
         let mut module = Self {
             context: context.clone(),
             precision,
@@ -234,7 +234,7 @@ impl Module {
             let function = unsafe { result::module::get_function(handle, entry) };
             module
                 .functions
-                .push(function.during(format_args!("find the kernel {name}_{precision}"))?);
+                .push(function.or_could_not(format_args!("find the kernel {name}_{precision}"))?);
         }
         Ok(module)
     }
@@ -302,7 +302,7 @@ impl Kernels {
         self.stream
             .context()
             .bind_to_thread()
-            .during("enter its context")?;
+            .or_could_not("enter its context")?;
         let function = self.module.functions[index];
         let stream = self.stream.cu_stream();
         let dynamic_shared_bytes = 0;
@@ -317,7 +317,7 @@ impl Kernels {
                 parameters,
             )
         }
-        .during(format_args!(
+        .or_could_not(format_args!(
             "launch {}_{} on {blocks:?} blocks",
             SIGNATURES[index].0, self.module.precision
         ))

@@ -7,7 +7,7 @@ use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{self, CUresult};
 use repsim_core::{Error, Result};
 
-use crate::error::During;
+use crate::error::OrCouldNot;
 use crate::launch::Address;
 use crate::pool::Pool;
 
@@ -38,7 +38,7 @@ impl Allocator {
         self.stream
             .context()
             .bind_to_thread()
-            .during("enter its context")?;
+            .or_could_not("enter its context")?;
         let mut address = 0;
         // SAFETY: the pool and the stream are live, and one address is written.
         let status = unsafe {
@@ -52,7 +52,7 @@ impl Allocator {
         if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
             return Ok(None);
         }
-        status.during(format_args!("allocate {bytes} bytes"))?;
+        status.or_could_not(format_args!("allocate {bytes} bytes"))?;
         self.used.fetch_add(bytes, Ordering::Relaxed);
         Ok(Some(Buffer {
             allocator: self.clone(),

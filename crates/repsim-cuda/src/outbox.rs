@@ -9,7 +9,7 @@ use cudarc::driver::sys;
 use repsim_core::Result;
 
 use crate::Cuda;
-use crate::error::{During, lock};
+use crate::error::{OrCouldNot, lock};
 use crate::memory::Buffer;
 use crate::pinned::{Outbox, Pinned};
 
@@ -56,8 +56,11 @@ impl Cuda {
 
             let stream = self.bind_context()?;
             // SAFETY: both sides hold `len` bytes, and `copied` keeps the host from using these again until they are copied.
-            unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), len, stream) }.during("upload")?;
-            pinned.copied.record(&self.stream).during("record an upload")?;
+            unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.cast(), len, stream) }.or_could_not("upload")?;
+            pinned
+                .copied
+                .record(&self.stream)
+                .or_could_not("record an upload")?;
         }
         Ok(buffer)
     }

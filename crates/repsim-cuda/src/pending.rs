@@ -5,7 +5,7 @@ use repsim_core::Result;
 use repsim_core::backend::Sums;
 
 use crate::Cuda;
-use crate::error::{During, require};
+use crate::error::{OrCouldNot, require};
 use crate::memory::Buffer;
 
 /// The first `len` values of a buffer of f64.
@@ -61,7 +61,7 @@ impl Cuda {
             let from = part.buffer.checked_at(0, bytes)?;
             // SAFETY: both sides hold that many bytes.
             unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.bind_context()?) }
-                .during("gather sums")?;
+                .or_could_not("gather sums")?;
             offset += bytes;
         }
 

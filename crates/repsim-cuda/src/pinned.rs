@@ -6,7 +6,7 @@ use std::{ptr, slice};
 use cudarc::driver::{CudaEvent, CudaSlice, CudaStream, DevicePtr, DriverError, sys};
 use repsim_core::Result;
 
-use crate::error::During;
+use crate::error::OrCouldNot;
 
 /// Page-locked host memory, which the device copies from while the host goes on.
 pub(crate) struct Pinned {
@@ -50,12 +50,12 @@ unsafe impl Send for Pinned {}
 impl Pinned {
     /// `len` zeroed bytes, in the context of the stream `kernels`.
     pub fn new(kernels: &CudaStream, len: usize) -> Result<Self> {
-        let copied = kernels.context().new_event(None).during("make an event")?;
+        let copied = kernels.context().new_event(None).or_could_not("make an event")?;
         let mut start = ptr::null_mut();
         // SAFETY: one pointer is written. The flags are 0, so the memory is not write-combined. A layer's reader may
         // read back what it has written here, which is slow in write-combined memory.
         unsafe { sys::cuMemHostAlloc(&mut start, len, 0) }
-            .during(format_args!("pin {len} bytes of host memory"))?;
+            .or_could_not(format_args!("pin {len} bytes of host memory"))?;
         // SAFETY: that many bytes were just allocated.
         unsafe { start.cast::<u8>().write_bytes(0, len) };
         Ok(Self {
@@ -98,7 +98,7 @@ impl Pinned {
 
     /// Waits until the device has done with the memory.
     pub fn wait(&self) -> Result<()> {
-        self.copied.synchronize().during("finish its work")?;
+        self.copied.synchronize().or_could_not("finish its work")?;
         Ok(())
     }
 

@@ -7,18 +7,18 @@ use cudarc::driver::sys::CUpointer_attribute::{
 use cudarc::driver::{result, sys};
 use repsim_core::{Dtype, Error, Result};
 
-use crate::error::During;
+use crate::error::OrCouldNot;
 use crate::libraries;
 
 /// Checks that `len` values from `address` lie, aligned, in one allocation that the current context can read.
 pub fn check_buffer(address: u64, len: usize, dtype: Dtype) -> Result<()> {
     libraries::load()?;
-    let Some(current) = result::ctx::get_current().during("find the current context")? else {
+    let Some(current) = result::ctx::get_current().or_could_not("find the current context")? else {
         return Err(Error::input("no CUDA context is current on this thread"));
     };
     let mut device = 0;
     // SAFETY: the call writes one integer.
-    unsafe { sys::cuCtxGetDevice(&mut device) }.during("find the current device")?;
+    unsafe { sys::cuCtxGetDevice(&mut device) }.or_could_not("find the current device")?;
 
     // Memory from a pool belongs to its device, and its context is null.
     let owning_context = attribute_of(address, CONTEXT)?;

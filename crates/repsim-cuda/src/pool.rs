@@ -11,7 +11,7 @@ use cudarc::driver::sys::CUmemPool_attribute::{
 use cudarc::driver::sys::{self, CUmemoryPool};
 use repsim_core::Result;
 
-use crate::error::{During, lock};
+use crate::error::{OrCouldNot, lock};
 use crate::libraries;
 
 /// The pools of primary contexts. A pool in a caller's own context is not kept, since it would keep that context alive.
@@ -58,10 +58,10 @@ impl Pool {
             // SAFETY: zero is a valid value of every field, and is the default of those that are not set above.
             ..unsafe { std::mem::zeroed() }
         };
-        context.bind_to_thread().during("enter its context")?;
+        context.bind_to_thread().or_could_not("enter its context")?;
         let mut handle = ptr::null_mut();
         // SAFETY: the pointers are to live values.
-        unsafe { sys::cuMemPoolCreate(&mut handle, &properties) }.during("make a memory pool")?;
+        unsafe { sys::cuMemPoolCreate(&mut handle, &properties) }.or_could_not("make a memory pool")?;
         let pool = Self {
             context: context.clone(),
             handle,
@@ -69,7 +69,7 @@ impl Pool {
         let mut bytes_to_keep = u64::MAX;
         // SAFETY: the pool is live, and the threshold is a 64-bit attribute.
         unsafe { sys::cuMemPoolSetAttribute(handle, RELEASE_THRESHOLD, (&raw mut bytes_to_keep).cast()) }
-            .during("set up its memory pool")?;
+            .or_could_not("set up its memory pool")?;
         Ok(pool)
     }
 
@@ -82,7 +82,7 @@ impl Pool {
         let mut bytes = 0u64;
         // SAFETY: the pool is live, and its sizes are 64-bit attributes.
         unsafe { sys::cuMemPoolGetAttribute(self.handle, attribute, (&raw mut bytes).cast()) }
-            .during("measure its memory pool")?;
+            .or_could_not("measure its memory pool")?;
         Ok(bytes as usize)
     }
 
@@ -91,9 +91,9 @@ impl Pool {
         let kept = lock(&KEPT).clone();
         for pool in &kept {
             // The driver can trim only frees that have completed.
-            pool.context.synchronize().during("finish its work")?;
+            pool.context.synchronize().or_could_not("finish its work")?;
             // SAFETY: the pool is live, and the driver leaves the memory that is in use.
-            unsafe { sys::cuMemPoolTrimTo(pool.handle, 0) }.during("give its memory back")?;
+            unsafe { sys::cuMemPoolTrimTo(pool.handle, 0) }.or_could_not("give its memory back")?;
         }
         Ok(())
     }
@@ -119,7 +119,7 @@ pub struct Memory {
 /// Measures the memory of a context's GPU, and makes that context current.
 pub fn memory_of(context: &CudaContext) -> Result<Memory> {
     libraries::load()?;
-    let (free_in_driver, total) = context.mem_get_info().during("read its free memory")?;
+    let (free_in_driver, total) = context.mem_get_info().or_could_not("read its free memory")?;
     let pool = lock(&KEPT)
         .iter()
         .find(|pool| pool.context.ordinal() == context.ordinal())

@@ -13,7 +13,7 @@ use repsim_core::Result;
 
 use crate::blas::Blas;
 use crate::device::CallerContext;
-use crate::error::{During, lock};
+use crate::error::{OrCouldNot, lock};
 use crate::libraries;
 use crate::pinned::{Outbox, Pinned};
 use crate::pool::Pool;
@@ -40,7 +40,7 @@ pub(crate) struct Resources {
 
 impl Resources {
     fn new(context: &Arc<CudaContext>, bytes_per_copy: usize) -> Result<Self> {
-        let new_stream = || context.new_stream().during("make a stream");
+        let new_stream = || context.new_stream().or_could_not("make a stream");
         let fallback_stream = new_stream()?;
         Ok(Self {
             pinned: Mutex::default(),

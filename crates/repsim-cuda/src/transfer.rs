@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use repsim_core::{Layer, Result};
 
 use crate::Cuda;
-use crate::error::{During, lock};
+use crate::error::{OrCouldNot, lock};
 use crate::memory::Buffer;
 use crate::pinned::Pinned;
 use crate::spans::spans;
@@ -67,7 +67,7 @@ impl Cuda {
         let mut pinned = self.borrow_pinned(len)?;
         produce(&mut pinned.bytes()?[..len])?;
         // SAFETY: both sides hold `len` bytes.
-        unsafe { pinned.upload(&self.resources.uploads, &self.stream, to, len) }.during("upload")?;
+        unsafe { pinned.upload(&self.resources.uploads, &self.stream, to, len) }.or_could_not("upload")?;
         self.return_pinned(pinned);
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Cuda {
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let stream = &self.resources.downloads;
-        stream.wait(ready).during("order a download")?;
+        stream.wait(ready).or_could_not("order a download")?;
         self.download_on(stream, buffer, bytes, sink)
     }
 
@@ -142,12 +142,12 @@ impl Cuda {
         let len = piece.len();
         let from = buffer.checked_at(piece.start, len)?;
         let pinned = self.borrow_pinned(len)?;
-        stream.wait(&pinned.copied).during("order a download")?;
+        stream.wait(&pinned.copied).or_could_not("order a download")?;
         // SAFETY: both sides hold `len` bytes. The stream has waited for earlier copies from the pinned memory, and
         // the event keeps the host away until this one is done.
         unsafe { sys::cuMemcpyDtoHAsync_v2(pinned.start.cast(), from, len, stream.cu_stream()) }
-            .during("download")?;
-        pinned.copied.record(stream).during("record a download")?;
+            .or_could_not("download")?;
+        pinned.copied.record(stream).or_could_not("record a download")?;
         Ok(Download { pinned, len })
     }
 

@@ -44,7 +44,7 @@ pub struct Hardware {
 
 impl Hardware {
     /// The memory budget.
-    pub fn memory(&self) -> u64 {
+    pub fn memory_budget(&self) -> u64 {
         self.memory.unwrap_or_else(default_memory)
     }
 

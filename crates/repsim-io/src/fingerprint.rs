@@ -94,7 +94,7 @@ impl Fingerprint {
     }
 
     /// Whether the file's size and time are still the same.
-    pub fn is_untouched(&self) -> bool {
+    pub fn has_same_stamp_on_disk(&self) -> bool {
         SizeAndTime::of(&self.path).is_ok_and(|stamp| stamp.matches(self.stamp))
     }
 
@@ -110,9 +110,9 @@ impl Fingerprint {
         self.looks_like(other) && (self.stamp.matches(other.stamp) || is_sampled_whole)
     }
 
-    /// Whether both fingerprints are of one file, which has not been written in between.
-    pub fn is_same_file(&self, other: &Self) -> bool {
-        self.path == other.path && self.looks_like(other) && self.stamp.matches(other.stamp)
+    /// Whether a `later` fingerprint is of the same file, which has not been written in between.
+    pub fn is_untouched_in(&self, later: &Self) -> bool {
+        self.path == later.path && self.looks_like(later) && self.stamp.matches(later.stamp)
     }
 }
 

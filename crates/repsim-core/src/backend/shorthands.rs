@@ -7,7 +7,8 @@ use crate::{Result, Slots, Tile};
 
 /// Shorthands that every back end gets.
 pub trait BackendExt: StackOps + TileOps + SumOps {
-    /// Stores `tile` of job k in row k of `stack`, from column `start`.
+    /// Computes `tile` for each [`Job`], which is two operands and an epilogue. Row k of `stack` gets job k's entries,
+    /// from column `start` on.
     fn fill(&self, jobs: &[Job], tile: &Tile, stack: &mut Stack, start: usize) -> Result<()> {
         let placements: Vec<Placement> = jobs
             .iter()
@@ -17,7 +18,8 @@ pub trait BackendExt: StackOps + TileOps + SumOps {
         self.fill_all(&placements, tile, &mut [stack], start)
     }
 
-    /// Takes the sums of [`SumOps::accumulate_later`], and waits for them.
+    /// The blocking form of [`SumOps::accumulate_later`]. It gives the dot product, over `columns`, of each pair of rows in
+    /// `slots`, and `with_totals` also each row's sum.
     fn accumulate(
         &self,
         stack: &Stack,

@@ -10,7 +10,8 @@ use super::basics::{centre_columns, cosine};
 /// takes the U-centred ones.
 pub fn score(pair: &Pair) -> f64 {
     if pair.distinct_pairs {
-        // A resample U-centres over all the samples, and then takes the entries at its own pairs of different samples.
+        // Of the two measures, only `cka-debiased` has this bootstrap. It U-centres once over all the samples, and then
+        // takes the entries at the resample's pairs, except those of a sample with its copy.
         let [k, l] = pair.layers.map(|layer| pair.condensed(&u_centred_gram(layer)));
         return cosine(&k, &l);
     }

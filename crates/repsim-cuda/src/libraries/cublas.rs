@@ -17,7 +17,7 @@ use repsim_core::{Error, Result};
 
 use super::loader::{self, functions};
 use super::search::{Component, Majors};
-use crate::error::During;
+use crate::error::OrCouldNot;
 
 const CUBLAS: Component = Component {
     title: "cuBLAS",
@@ -74,7 +74,7 @@ impl Version {
         let ask = |property| -> Result<i32> {
             let mut value = 0;
             // SAFETY: the call writes one integer.
-            unsafe { get_property(property, &mut value) }.during("give its version")?;
+            unsafe { get_property(property, &mut value) }.or_could_not("give its version")?;
             Ok(value)
         };
         Ok(Self {

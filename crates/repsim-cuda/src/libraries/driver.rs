@@ -11,7 +11,7 @@ use cudarc::driver::sys::{self, CUresult};
 use repsim_core::{Error, Result};
 
 use super::loader;
-use crate::error::During;
+use crate::error::OrCouldNot;
 
 const FILE: &str = if cfg!(windows) {
     "nvcuda.dll"
@@ -63,7 +63,7 @@ pub(super) fn load() -> Result<Driver> {
 
     let mut version = 0;
     // SAFETY: the call writes one integer.
-    unsafe { sys::cuDriverGetVersion(&mut version) }.during("read the driver's version")?;
+    unsafe { sys::cuDriverGetVersion(&mut version) }.or_could_not("read the driver's version")?;
     // The version is 1000·major + 10·minor.
     match version / 1000 {
         major @ 12.. => Ok(Driver { major, gpus }),
@@ -87,8 +87,8 @@ fn start() -> Result<usize> {
             "the NVIDIA driver does not start ({status:?}). Either nvidia-smi fails too, or {FORKED}"
         ))),
         status => {
-            status.during("start the NVIDIA driver (see whether nvidia-smi works)")?;
-            Ok(device::get_count().during("count the GPUs")? as usize)
+            status.or_could_not("start the NVIDIA driver (see whether nvidia-smi works)")?;
+            Ok(device::get_count().or_could_not("count the GPUs")? as usize)
         }
     }
 }
@@ -107,5 +107,5 @@ pub(crate) fn capability(ordinal: usize) -> Result<(i32, i32)> {
         let minor = unsafe { device::get_attribute(handle, MINOR) }?;
         Ok((major, minor))
     };
-    query().during(format_args!("describe cuda:{ordinal}"))
+    query().or_could_not(format_args!("describe cuda:{ordinal}"))
 }

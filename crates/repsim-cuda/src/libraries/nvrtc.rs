@@ -9,7 +9,7 @@ use repsim_core::Result;
 
 use super::loader::{self, functions};
 use super::search::{Component, Majors};
-use crate::error::During;
+use crate::error::OrCouldNot;
 
 const NVRTC: Component = Component {
     title: "NVRTC",
@@ -58,7 +58,7 @@ impl Nvrtc {
         let mut major = 0;
         let mut minor = 0;
         // SAFETY: the call writes two integers.
-        unsafe { (functions.nvrtcVersion)(&mut major, &mut minor) }.during("give its version")?;
+        unsafe { (functions.nvrtcVersion)(&mut major, &mut minor) }.or_could_not("give its version")?;
         let file =
             loader::file_of(functions.nvrtcVersion as _).unwrap_or_else(|| (NVRTC.file_name)(major).into());
         // NVRTC opens its builtins by name when it first compiles, and not every release looks beside itself. Every

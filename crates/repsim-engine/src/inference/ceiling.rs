@@ -168,7 +168,7 @@ fn between_subjects(context: &Context, measure: Measure) -> Result<f64> {
 
     // Prepare each subject on disk, unless the measure needs no files, or keeps their contents in memory.
     let subjects = 0..plan.shape.layers();
-    let has_spill_files = |&layer: &usize| !group.spills(plan, surveys, layer).is_empty();
+    let has_spill_files = |&layer: &usize| !group.spill_kinds(plan, surveys, layer).is_empty();
     let layers_to_spill = Vec::from_iter(subjects.filter(has_spill_files));
     if !layers_to_spill.is_empty() && !group.stays_resident(plan, context.budget) {
         group.spill(context, &layers_to_spill)?;

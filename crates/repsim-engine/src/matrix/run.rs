@@ -96,7 +96,7 @@ impl<'a> MatrixRun<'a> {
         let flops = entries * (2.0 * dimensions.features as f64 + FLOPS_PER_ENTRY_WRITTEN);
         let device = hardware.choose_for(&layers, || flops);
         let gpu_memory = hardware.gpu_memory(device.kind);
-        let sizes = dimensions.sizes(device.kind, hardware.memory(), gpu_memory)?;
+        let sizes = dimensions.sizes(device.kind, hardware.memory_budget(), gpu_memory)?;
         Ok(Self {
             matrix,
             items: items.iter().map(|item| item.stoppable(control)).collect(),

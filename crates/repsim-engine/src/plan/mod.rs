@@ -102,7 +102,9 @@ impl Plan {
         let Some(prior) = &self.prior_run else {
             return false;
         };
-        prior.old_layers[a].is_some() && prior.old_layers[b].is_some() && prior.measures.contains(&measure)
+        prior.index_in_prior_run[a].is_some()
+            && prior.index_in_prior_run[b].is_some()
+            && prior.measures.contains(&measure)
     }
 
     /// The measures for which the prior run, if there is one, lacks some layer.

@@ -13,7 +13,7 @@ pub struct PriorRun {
     pub measures: Vec<Measure>,
     /// For each layer, its index in that run, if it has one.
     #[serde(rename = "places")]
-    pub old_layers: Vec<Option<usize>>,
+    pub index_in_prior_run: Vec<Option<usize>>,
     /// For each layer, whether that run has the layer's model unchanged, and holds that model's summaries: its scores
     /// with other models.
     #[serde(rename = "whole")]

@@ -122,7 +122,7 @@ impl fmt::Display for Plan {
             shape.samples
         )?;
         if let Some(prior) = &self.prior_run {
-            let layers = prior.old_layers.iter().flatten().count();
+            let layers = prior.index_in_prior_run.iter().flatten().count();
             let measures = prior.measures.len();
             writeln!(
                 f,

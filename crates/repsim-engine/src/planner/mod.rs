@@ -43,7 +43,7 @@ impl Plan {
             request,
             shape,
             device,
-            memory: hardware.memory(),
+            memory: hardware.memory_budget(),
             gpu_memory: hardware.gpu_memory(device),
             // These two are starting values. The sizes are chosen below.
             tile: tile.unwrap_or(EDGE_STEP).max(1),

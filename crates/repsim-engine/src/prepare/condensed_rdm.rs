@@ -162,7 +162,7 @@ impl Preparation for CondensedRdms {
 
     const NAME: &'static str = "lists";
 
-    fn spills(&self, _: &Plan, _: usize) -> Vec<&'static str> {
+    fn spill_kinds(&self, _: &Plan, _: usize) -> Vec<&'static str> {
         Vec::new()
     }
 

@@ -332,7 +332,7 @@ impl Preparation for Factors {
 
     const NAME: &'static str = "factor";
 
-    fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
+    fn spill_kinds(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
         if is_reduced(plan, layer) {
             vec![Self::NAME]
         } else {

@@ -271,7 +271,7 @@ impl Preparation for NeighbourDistances {
 
     const NAME: &'static str = "surroundings";
 
-    fn spills(&self, plan: &Plan, _: usize) -> Vec<&'static str> {
+    fn spill_kinds(&self, plan: &Plan, _: usize) -> Vec<&'static str> {
         let mut kinds = vec![Neighbours::NAME, Self::NAME];
         if self.keeps_lookup(plan) {
             kinds.push(distance_lookup::SPILL_KIND);

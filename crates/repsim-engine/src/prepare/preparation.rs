@@ -19,11 +19,11 @@ pub trait Preparation: LayerRequirements + PreparationCost + Send + Sync {
     /// A layer that is ready to be scored.
     type Ready<'a>: Send + Sync;
 
-    /// Names its spill files.
+    /// The preparation's name, which its spill files carry.
     const NAME: &'static str;
 
     /// The kinds of spill file that a layer gets, if it [can have a score](LayerRequirements::admit).
-    fn spills(&self, _plan: &Plan, _layer: usize) -> Vec<&'static str> {
+    fn spill_kinds(&self, _plan: &Plan, _layer: usize) -> Vec<&'static str> {
         vec![Self::NAME]
     }
 
@@ -69,13 +69,13 @@ pub trait LayerRequirements {
         false
     }
 
-    /// Whether a layer's products are taken [in f64](super::promotion). Its spill files are then made
-    /// [there](Context::in_f64).
+    /// Whether a layer's products are taken [in f64](super::promotion). The layer's spill files are then made on the
+    /// host, by [`Context::in_f64`].
     fn is_promoted(&self, _layer: Surveyed) -> bool {
         false
     }
 
-    /// Fails if its options do not suit the zoo.
+    /// Fails if the preparation's options do not suit the zoo.
     fn check(&self, _plan: &Plan) -> Result<()> {
         Ok(())
     }
@@ -98,7 +98,7 @@ pub trait PreparationCost {
     /// The work of scoring the layers `a` and `b`.
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64;
 
-    /// The memory of one ready layer, or 0 if [`Needs::held`] already counts all ready layers.
+    /// The memory of one ready layer. Override this unless [`Needs::held`] already counts all ready layers.
     fn ready_bytes(&self, _plan: &Plan) -> usize {
         0
     }

@@ -16,7 +16,8 @@ pub struct FrozenPlan {
     /// The version of the file's layout. Reading upgrades it to the current one.
     format: u64,
     /// The format that the file was written in, before any upgrade.
-    pub(crate) first_format: u64,
+    #[serde(rename = "first_format")]
+    pub(crate) written_format: u64,
     /// The version of the program that made the plan.
     pub version: String,
     /// When the plan was made, in seconds since 1970.
@@ -44,7 +45,8 @@ pub struct FrozenPlan {
     #[serde(rename = "by_models")]
     pub(super) has_model_statistics: bool,
     /// The hash of each layer that came from an array in memory.
-    pub(crate) arrays: Vec<String>,
+    #[serde(rename = "arrays")]
+    pub(crate) array_hashes: Vec<String>,
 }
 
 pub(crate) fn seconds_since_1970() -> u64 {
@@ -60,7 +62,7 @@ impl FrozenPlan {
         let skipped = zoo.notices.in_full().map(|notice| notice.spelled(as_flag));
         Self {
             format: FORMAT,
-            first_format: FORMAT,
+            written_format: FORMAT,
             version: version.to_owned(),
             planned_at: seconds_since_1970(),
             plan,
@@ -73,7 +75,7 @@ impl FrozenPlan {
             notes: zoo.notes(),
             depths: zoo.entries.iter().map(|entry| entry.depth).collect(),
             has_model_statistics: true,
-            arrays: Vec::new(),
+            array_hashes: Vec::new(),
         }
     }
 
@@ -85,7 +87,7 @@ impl FrozenPlan {
     /// Whether the run's format stores what was computed from its *replicates*, the resamples and the shuffles: each
     /// resample's scores, and all statistics of the summaries. Whether the run has replicates depends on its options.
     pub(super) fn keeps_replicates(&self) -> bool {
-        upgrade::keeps_replicates(self.first_format)
+        upgrade::keeps_replicates(self.written_format)
     }
 
     /// Adds the fingerprints of the files and the hashes of the arrays, by which a later process recognises the inputs.
@@ -98,7 +100,7 @@ impl FrozenPlan {
             .collect::<Result<_>>()?;
 
         let in_memory = zoo.entries.iter().filter(|entry| entry.files.is_empty());
-        self.arrays = in_memory
+        self.array_hashes = in_memory
             .map(|entry| repsim_io::hash_of(&entry.layer))
             .collect::<Result<_>>()?;
         Ok(self)
@@ -125,7 +127,7 @@ impl FrozenPlan {
         let plan = &self.plan;
         let layer_count = plan.shape.layers();
         let fits_prior_run = plan.prior_run.as_ref().is_none_or(|prior| {
-            prior.old_layers.len() == layer_count && prior.has_whole_model.len() == layer_count
+            prior.index_in_prior_run.len() == layer_count && prior.has_whole_model.len() == layer_count
         });
         self.layers.len() == layer_count
             && self.depths.len() == layer_count

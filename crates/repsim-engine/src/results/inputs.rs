@@ -70,10 +70,10 @@ impl FrozenPlan {
     pub(super) fn has_untouched_files_of(&self, current: &Self, zoo: &Dataset, layer: usize) -> bool {
         let files = &zoo.entries[layer].files;
         let is_untouched = |path: &Path| match (self.fingerprint(path), current.fingerprint(path)) {
-            (Some(old), Some(new)) => old.is_same_file(new),
+            (Some(old), Some(new)) => old.is_untouched_in(new),
             _ => false,
         };
-        upgrade::reads_alike(self.first_format)
+        upgrade::reads_as_this_release(self.written_format)
             && !files.is_empty()
             && files.iter().all(|path| is_untouched(path))
     }
@@ -83,7 +83,7 @@ impl FrozenPlan {
     ///
     /// `layer_hashes` is called only if some input was touched. It gives `None` for a finished run of a release that
     /// recorded no hashes.
-    pub(crate) fn compare_inputs(
+    pub(crate) fn compare_inputs_and_copy_hashes(
         &self,
         current: &mut Self,
         zoo: &Dataset,
@@ -99,7 +99,7 @@ impl FrozenPlan {
 
         // A run that was scored without a folder, and saved afterwards, has no fingerprints and no hashes of arrays. Only
         // its layer hashes can identify its inputs.
-        let is_saved_from_memory = self.fingerprints.is_empty() && self.arrays.is_empty();
+        let is_saved_from_memory = self.fingerprints.is_empty() && self.array_hashes.is_empty();
         if is_saved_from_memory {
             let lacks_a_hash = hashes
                 .as_ref()
@@ -137,10 +137,10 @@ impl FrozenPlan {
     /// Whether `current` has the planned files, untouched, and as many arrays.
     fn has_all_files_untouched(&self, current: &Self) -> bool {
         let mut pairs = self.fingerprints.iter().zip(&current.fingerprints);
-        upgrade::reads_alike(self.first_format)
+        upgrade::reads_as_this_release(self.written_format)
             && self.fingerprints.len() == current.fingerprints.len()
-            && self.arrays.len() == current.arrays.len()
-            && pairs.all(|(old, new)| old.is_same_file(new))
+            && self.array_hashes.len() == current.array_hashes.len()
+            && pairs.all(|(old, new)| old.is_untouched_in(new))
     }
 
     /// Matches each planned file with a file of `current`, and copies its whole hash there. Returns the first difference
@@ -198,7 +198,7 @@ impl FrozenPlan {
             return Some("its layers are others".into());
         }
 
-        let mut array_hashes = self.arrays.iter().zip(&current.arrays);
+        let mut array_hashes = self.array_hashes.iter().zip(&current.array_hashes);
         let changed = array_hashes.position(|(old, new)| old != new)?;
         Some(format!(
             "the array {} has changed since the plan",
@@ -211,7 +211,7 @@ impl FrozenPlan {
         let paths = BTreeSet::from_iter(zoo.entries[layers].iter().flat_map(|entry| &entry.files));
         for path in paths {
             if let Some(file) = self.fingerprint(path)
-                && !file.is_untouched()
+                && !file.has_same_stamp_on_disk()
             {
                 return Err(Error::input(format!(
                     "{} has changed during the run. If it was only touched, run the same command again; else put it back, or \
@@ -234,7 +234,7 @@ fn passes_as_unchanged(old: &Fingerprint, new: &Fingerprint, has_layer_hashes: b
         return Ok(false);
     }
     if let Some(whole_hash) = &old.hash
-        && !old.is_same_file(new)
+        && !old.is_untouched_in(new)
     {
         return Ok(hash_of_file(&new.path)? == *whole_hash);
     }

@@ -1,4 +1,4 @@
-//! A run as the user asks for it, and the step from there to a plan for some kind of device.
+//! A request with what a result folder needs beside it, and the step from there to a plan for some kind of device.
 
 use repsim_core::{Error, Result};
 use repsim_io::Dataset;
@@ -6,7 +6,7 @@ use repsim_io::Dataset;
 use crate::plan::Plan;
 use crate::request::{DeviceChoice, DeviceKind, Hardware, IntervalMethod, Request, Shape};
 
-/// A run, as the user asks for it.
+/// A [`Request`], and the settings that are no options of the scores.
 #[derive(Clone, Debug)]
 pub struct Spec {
     /// The program's version, with its commit and target.
@@ -30,10 +30,12 @@ impl Spec {
         // `choose_for` may call `cpu_flops`, which has to plan for the CPU. It leaves that plan in `cpu_plan`, to be
         // reused if the CPU is chosen.
         let mut cpu_plan = None;
-        let cpu_flops = || match cpu_plan.insert(self.plan(zoo, DeviceKind::Cpu, hardware)) {
-            Ok(plan) => plan.cpu_flops(),
-            // The CPU cannot do the run, so an infinite cost leaves it to a GPU.
-            Err(_) => f64::INFINITY,
+        let cpu_flops = || {
+            let planned = self.plan(zoo, DeviceKind::Cpu, hardware);
+            // If the CPU cannot do the run, an infinite cost leaves it to a GPU.
+            let flops = planned.as_ref().map_or(f64::INFINITY, Plan::cpu_flops);
+            cpu_plan = Some(planned);
+            flops
         };
         let choice = hardware.choose_for(&zoo.layers(), cpu_flops);
 
@@ -61,8 +63,8 @@ impl Spec {
         let has_inputs_in_other_orders = !zoo.other_orders.is_empty();
         if has_inputs_in_other_orders && self.request.folds.group_labels().is_some() {
             return Err(Error::input(
-                "the inputs list the stimuli in different orders, and the labels of ⟦folds⟧ may follow either; give ⟦groups⟧ the \
-                 name of a column or an array beside one input, or a table of ids and labels",
+                "the inputs list the stimuli in different orders, and the labels of ⟦folds⟧ may follow either; use ⟦groups⟧ \
+                 instead, with the name of a column or array in one input, or with a table of ids and labels",
             ));
         }
         Ok(())

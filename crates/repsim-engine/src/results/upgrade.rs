@@ -1,6 +1,6 @@
 //! Folders of earlier releases. Their JSON is brought to the current format as it is read, and no file is changed.
 //!
-//! An upgraded record has the current `format`. Its `first_format` still says which format it was written in.
+//! An upgraded record has the current `format`. Its `written_format` still says which format it was written in.
 
 use repsim_core::{Design, Error, Measure, Result, RowOrder, Undefined, Warning, WarningKind};
 use repsim_io::{ArrayManifest, Dataset, Fingerprint, LayerName, ReadOptions, SampleManifest, listed};
@@ -183,24 +183,24 @@ fn depths_by_position(run: &Value) -> Vec<usize> {
 
 /// Whether the release that wrote a folder read its inputs as this one does. If not, even untouched files must be
 /// compared by their layers' hashes.
-pub(super) fn reads_alike(first_format: u64) -> bool {
-    first_format == FORMAT
+pub(super) fn reads_as_this_release(written_format: u64) -> bool {
+    written_format == FORMAT
 }
 
 /// Whether the release that wrote a plan computes what this release does. Format 1 never computed a layer in f64
 /// for lack of digits, and format 2 computed no summaries of shuffles.
-pub fn computes_alike(first_format: u64) -> bool {
-    first_format == FORMAT
+pub fn computes_as_this_release(written_format: u64) -> bool {
+    written_format == FORMAT
 }
 
 /// Whether a folder has the resamples' scores, the summaries `matched` and `max`, and the summaries' tests against chance.
-pub fn keeps_replicates(first_format: u64) -> bool {
-    first_format >= 3
+pub fn keeps_replicates(written_format: u64) -> bool {
+    written_format >= 3
 }
 
 /// Why no work may be added to a run, if an earlier release computed it by another method.
-pub fn refusal_for_method(first_format: u64, request: &Request) -> Option<String> {
-    if first_format != 1 {
+pub fn refusal_for_method(written_format: u64, request: &Request) -> Option<String> {
+    if written_format != 1 {
         return None;
     }
     let choice = if request.folds.group_labels().is_some() {
@@ -216,7 +216,7 @@ pub fn refusal_for_method(first_format: u64, request: &Request) -> Option<String
 /// Why a finished run may not grow, if an earlier release gave some of its layers fewer digits than they need.
 /// `undefined` has the reasons for all of the run's undefined scores.
 pub(super) fn refusal_for_precision(
-    first_format: u64,
+    written_format: u64,
     notices: &[Warning],
     mut undefined: impl Iterator<Item = Undefined>,
 ) -> Option<String> {
@@ -224,7 +224,7 @@ pub(super) fn refusal_for_precision(
         .iter()
         .any(|notice| notice.kind() == WarningKind::Precision)
         || undefined.any(|reason| reason == Undefined::RangeTooWide);
-    if first_format == 1 && has_imprecise_layers {
+    if written_format == 1 && has_imprecise_layers {
         Some("the release that made it gave some layers fewer digits than they need".into())
     } else {
         None

@@ -62,7 +62,7 @@ pub trait GroupPreparation {
     }
 
     /// The kinds of spill file that the prepare stage makes for a layer.
-    fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String>;
+    fn spill_kinds(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String>;
 
     /// Makes the spill files of `layers`.
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()>;

@@ -20,7 +20,7 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
     let shape = Shape::of(zoo)?;
     let device = choice.kind;
     hardware.report_choice(choice, control)?;
-    let scratch = hardware.memory() / 2;
+    let scratch = hardware.memory_budget() / 2;
     let wanted = WorkerRequest::single_device(device, Precision::F32, scratch, hardware.gpu_memory(device));
     let workers = Workers::open(hardware, wanted, &layers[0], control)?;
     let step = control.begin("reading", layers.len() as f64);

@@ -104,7 +104,7 @@ pub fn lacking_spills(
 ) -> Result<Vec<usize>> {
     let mut lacking = Vec::new();
     for layer in layers {
-        for kind in group.spills(plan, surveys, layer) {
+        for kind in group.spill_kinds(plan, surveys, layer) {
             if !Spill::new(store, &kind, layer)?.exists() {
                 lacking.push(layer);
                 break;

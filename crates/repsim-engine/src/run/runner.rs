@@ -62,7 +62,7 @@ type Record<'a, P> = dyn FnMut(usize, P) -> Result<()> + 'a;
 impl<'a> Runner<'a> {
     /// For a process that does all the work, by [`Self::both_stages`].
     pub fn alone(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware) -> Result<Self> {
-        let budget = site.plan.budget(hardware.memory())?;
+        let budget = site.plan.budget(hardware.memory_budget())?;
         Self::new(
             site,
             layers,
@@ -76,7 +76,12 @@ impl<'a> Runner<'a> {
 
     /// For a process that does one [shard](Self::shard).
     pub fn among_others(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware) -> Result<Self> {
-        Self::new(site, layers, hardware, site.plan.budget(hardware.memory())?)
+        Self::new(
+            site,
+            layers,
+            hardware,
+            site.plan.budget(hardware.memory_budget())?,
+        )
     }
 
     fn new(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware, budget: MemoryBudget) -> Result<Self> {

@@ -54,7 +54,7 @@ impl Audit<'_> {
     }
 
     /// The state of the prepare stage by its surveys alone. A merge needs no spill files.
-    pub fn survey_progress(&self, surveys: &Surveys) -> Progress {
+    pub fn prepare_progress_without_spills(&self, surveys: &Surveys) -> Progress {
         let missing = self.layers().filter(|&layer| !surveys.has(layer));
         self.progress(Stage::Prepare, &layer_costs(self.plan), missing)
     }
@@ -65,7 +65,7 @@ impl Audit<'_> {
         let has_spill_files = |layer: usize| {
             let mut kinds = groups
                 .iter()
-                .flat_map(|group| group.spills(self.plan, surveys, layer));
+                .flat_map(|group| group.spill_kinds(self.plan, surveys, layer));
             kinds.all(|kind| Spill::new(self.store, &kind, layer).is_ok_and(|file| file.exists()))
         };
         let missing = self

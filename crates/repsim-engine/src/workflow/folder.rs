@@ -127,7 +127,7 @@ impl Folder {
             Ok(())
         })?;
         match folder {
-            Self::Planned(planned) => planned.score(zoo, hardware, device_reason, control),
+            Self::Planned(planned) => planned.run_to_end(zoo, hardware, device_reason, control),
             Self::Finished(results) => reuse_results(results, path, control),
         }
     }
@@ -269,7 +269,7 @@ impl Command<'_> {
 
         let mut asked = asked.fingerprinted(self.zoo)?;
         let layer_hashes = || Ok(old.record.hashes());
-        match finished.compare_inputs(&mut asked, self.zoo, layer_hashes)? {
+        match finished.compare_inputs_and_copy_hashes(&mut asked, self.zoo, layer_hashes)? {
             InputState::Changed(difference) => Ok(Some(difference)),
             InputState::Untouched | InputState::Moved => Ok(None),
         }

@@ -18,7 +18,7 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
     let started = Instant::now();
     // The budget is looked up once, so that the plan and the work use the same budget.
     let hardware = &Hardware {
-        memory: Some(hardware.memory()),
+        memory: Some(hardware.memory_budget()),
         ..*hardware
     };
 

@@ -51,7 +51,7 @@ impl PlannedFolder {
     }
 
     /// Does all the work that is left in this process, and writes the results.
-    pub(super) fn score(
+    pub(super) fn run_to_end(
         &self,
         zoo: &Dataset,
         hardware: &Hardware,
@@ -190,7 +190,9 @@ impl PlannedFolder {
             ..self.audit(control)
         };
         let surveys = audit.surveys()?;
-        audit.survey_progress(&surveys).require_done(&self.path)?;
+        audit
+            .prepare_progress_without_spills(&surveys)
+            .require_done(&self.path)?;
         let (partials, score_progress) = audit.partials(&surveys)?;
         score_progress.require_done(&self.path)?;
 
@@ -225,8 +227,12 @@ impl PlannedFolder {
     /// The results, if another process has finished the same run.
     fn results_of_another_process(&self) -> Option<Results> {
         let results = Results::find(&self.path).ok()??;
-        let is_the_extended_run = self.old.as_ref().is_some_and(|old| old.hash == results.hash);
-        if is_the_extended_run { None } else { Some(results) }
+        let is_still_the_prior_run = self.old.as_ref().is_some_and(|old| old.hash == results.hash);
+        if is_still_the_prior_run {
+            None
+        } else {
+            Some(results)
+        }
     }
 
     /// The hardware, with the memory budget that this process works in. A budget that was given to this process wins.
@@ -234,7 +240,7 @@ impl PlannedFolder {
     fn with_memory_budget(&self, hardware: &Hardware) -> Hardware {
         let budget = match hardware.memory {
             Some(budget) => budget,
-            None => hardware.memory().min(self.frozen.plan.memory),
+            None => hardware.memory_budget().min(self.frozen.plan.memory),
         };
         Hardware {
             memory: Some(budget),
@@ -264,18 +270,17 @@ impl PlannedFolder {
 
     /// Opens the inputs at the paths that the plan has.
     fn reopen_inputs(&self, stage: Stage, hardware: &Hardware) -> Result<Dataset<'static>> {
-        if !self.frozen.arrays.is_empty() {
+        if !self.frozen.array_hashes.is_empty() {
             return Err(Error::input(
                 "this run was planned from arrays, so only a program that holds them can finish it",
             ));
         }
         let mut inputs = self.frozen.inputs.clone();
-        inputs.read.budget = repsim_io::ReadBudget(self.with_memory_budget(hardware).memory());
+        inputs.read.budget = repsim_io::ReadBudget(self.with_memory_budget(hardware).memory_budget());
         // The prepare stage verifies the checksums within the input files, so the score stage need not.
         inputs.read.is_verified = stage == Stage::Score;
         Dataset::reopen(&inputs, &self.frozen.manifest).map_err(|error| {
-            let is_over_memory_budget = repsim_io::is_over_memory_budget(&error);
-            if is_over_memory_budget {
+            if repsim_io::is_over_memory_budget(&error) {
                 return error;
             }
             let advice = "If the inputs have moved, give the same plan their new paths";
@@ -285,19 +290,22 @@ impl PlannedFolder {
 
     /// Points the plan at `zoo`, if `zoo` holds the planned inputs, wherever they lie now.
     pub(super) fn resume_if_inputs_match(&self, zoo: &Dataset, control: &Control) -> Result<Resumption> {
-        let first_format = self.frozen.first_format;
-        if let Some(refusal) = upgrade::refusal_for_method(first_format, &self.frozen.plan.request) {
+        let written_format = self.frozen.written_format;
+        if let Some(refusal) = upgrade::refusal_for_method(written_format, &self.frozen.plan.request) {
             return Ok(Resumption::Refused(refusal));
         }
 
         let mut current = self.refrozen_for(zoo)?;
         let layer_hashes = || self.layer_hashes(control);
-        match self.frozen.compare_inputs(&mut current, zoo, layer_hashes)? {
+        match self
+            .frozen
+            .compare_inputs_and_copy_hashes(&mut current, zoo, layer_hashes)?
+        {
             InputState::Untouched => Ok(Resumption::Resumed(Box::new(self.clone()))),
             InputState::Changed(change) => Ok(Resumption::Refused(change)),
             // The inputs of an earlier release's plan never count as untouched, so such a plan resumes here too.
             InputState::Moved => {
-                if upgrade::computes_alike(first_format) {
+                if upgrade::computes_as_this_release(written_format) {
                     control.note("the inputs were moved or touched, and hold what they did");
                 } else {
                     control.note("an earlier release began this run, so its work is done again");
@@ -318,9 +326,9 @@ impl PlannedFolder {
         let mut plan = self.frozen.plan.clone();
         plan.shape = Shape::of(zoo)?;
         if let Some(prior) = &mut plan.prior_run
-            && !upgrade::keeps_replicates(self.frozen.first_format)
+            && !upgrade::keeps_replicates(self.frozen.written_format)
         {
-            // The run that the plan extends lacks some of the statistics for pairs of models.
+            // Formats before 3 lack some summaries of pairs of models, so all summaries are computed again.
             prior.has_whole_model.fill(false);
         }
 
@@ -329,8 +337,8 @@ impl PlannedFolder {
         Ok(refrozen)
     }
 
-    /// The hash of each layer that has been read, by this run so far or by the run that it extends. `None` if the
-    /// extended run comes from a release that recorded no hashes.
+    /// The hash of each layer that has been read, by this run so far or by its prior run. `None` if the
+    /// prior run comes from a release that recorded no hashes.
     fn layer_hashes(&self, control: &Control) -> Result<Option<LayerHashes>> {
         let old_hashes = match &self.old {
             Some(old) => old.record.hashes(),
@@ -341,13 +349,13 @@ impl PlannedFolder {
         };
 
         // The work of an earlier release is done again, so the hashes in its surveys do not count.
-        let mut hashes = if upgrade::computes_alike(self.frozen.first_format) {
+        let mut hashes = if upgrade::computes_as_this_release(self.frozen.written_format) {
             self.audit(control).surveys()?.layer_hashes
         } else {
             LayerHashes::new()
         };
         if let Some(prior) = &self.frozen.plan.prior_run {
-            for (layer, old_layer) in prior.old_layers.iter().enumerate() {
+            for (layer, old_layer) in prior.index_in_prior_run.iter().enumerate() {
                 if let Some(old_layer) = old_layer
                     && let Some(&hash) = old_hashes.get(old_layer)
                 {

@@ -13,14 +13,14 @@ use crate::results::tables::run_hash;
 use crate::results::{FrozenPlan, swap};
 
 const PLAN_FILE: &str = "plan.json";
-/// A copy of the plan with the inputs' current paths. `plan.json` is never rewritten, since its hash is part of the
-/// checksum of every checkpoint.
+/// A later copy of the plan, in the current format and with the inputs' current paths. It takes the place of `plan.json`,
+/// which is never rewritten, since its hash is part of the checksum of every checkpoint.
 const MOVED_FILE: &str = "moved.json";
 /// This number seeds the plan's hash. Raise it when the units or the layout of the work files change, so that the files
 /// of another build fail their checksums.
 const WORK_LAYOUT: u64 = 6;
-/// The extensions of checkpoints, spill files and bookmarks.
-const WORK_EXTENSIONS: [&str; 3] = ["part", "spill", "bookmark"];
+/// The file suffixes of checkpoints, spill files and bookmarks.
+const COMPUTED_FILE_SUFFIXES: [&str; 3] = ["part", "spill", "bookmark"];
 
 /// A plan as it stands now, and the store of its work.
 pub struct StoredPlan {
@@ -91,18 +91,19 @@ pub fn readable_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> 
     entries.filter_map(|entry| Some(entry.ok()?.path()))
 }
 
-/// Removes the work files, and keeps the plan. A file that cannot be removed fails its checksum later.
+/// Removes an earlier release's checkpoints, spill files and bookmarks. The plan and the workers' notes stay. Any such
+/// file that is left fails its checksum later, because of [`WORK_LAYOUT`].
 ///
-/// The first process to resume an earlier release's run calls this, and then writes the [moved plan](write_moved_plan).
-/// So if that plan exists, the work files are already this release's, and stay.
+/// The first process to resume the run calls this, and then writes the [moved plan](write_moved_plan). Once that plan
+/// exists, other processes may have saved new work, so nothing is removed.
 pub fn discard_work_of_earlier_release(result_folder: &Path) {
     let work_folder = result_folder.join(WORK_FOLDER);
     if work_folder.join(MOVED_FILE).exists() {
         return;
     }
     for file in readable_entries(&work_folder) {
-        let extension = file.extension().and_then(|extension| extension.to_str());
-        if extension.is_some_and(|extension| WORK_EXTENSIONS.contains(&extension)) {
+        let suffix = file.extension().and_then(|suffix| suffix.to_str());
+        if suffix.is_some_and(|suffix| COMPUTED_FILE_SUFFIXES.contains(&suffix)) {
             let _ = fs::remove_file(file);
         }
     }
@@ -137,5 +138,9 @@ fn has_pending_extension(result_folder: &Path) -> bool {
     let Some(prior) = stored.frozen.plan.prior_run else {
         return false;
     };
-    run_hash(result_folder).is_none_or(|hash| hash == prior.hash)
+    match run_hash(result_folder) {
+        Some(hash) => hash == prior.hash,
+        // Without readable results, nothing shows that the extension has finished.
+        None => true,
+    }
 }

@@ -127,7 +127,7 @@ impl Preparation for RidgeFolds {
 
     const NAME: &'static str = spill::FOLDS;
 
-    fn spills(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
+    fn spill_kinds(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
         let mut kinds = Vec::new();
         if is_predictor(plan, layer) {
             kinds.push(spill::FOLDS);

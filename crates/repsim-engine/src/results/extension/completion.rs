@@ -24,7 +24,7 @@ impl Results {
 
         // Each old layer's index in the new run.
         let mut new_index_of_old = vec![0; old.record.frozen.layers.len()];
-        for (layer, &old_layer) in prior.old_layers.iter().enumerate() {
+        for (layer, &old_layer) in prior.index_in_prior_run.iter().enumerate() {
             if let Some(old_layer) = old_layer {
                 new_index_of_old[old_layer] = layer;
             }
@@ -52,7 +52,7 @@ impl Results {
 /// Fails if an old layer now has other statistics of its flaws. If the old run recorded no hashes, those statistics are
 /// the only sign that the layer is now read in another way.
 fn check_health_is_unchanged(record: &Record, old: &Record, prior: &PriorRun) -> Result<()> {
-    for (layer, &old_layer) in prior.old_layers.iter().enumerate() {
+    for (layer, &old_layer) in prior.index_in_prior_run.iter().enumerate() {
         if let Some(old_layer) = old_layer
             && !upgrade::has_same_health(&old.health[old_layer], &record.health[layer])
         {
@@ -90,7 +90,7 @@ fn copy_noise_ceilings(record: &mut Record, old: &Record, prior: &PriorRun, new_
 fn copy_undefined_layers(record: &mut Record, old: &Record, prior: &PriorRun, new_index_of_old: &[usize]) {
     for (measure, old_undefined) in &old.undefined {
         let undefined = record.undefined.entry(measure.clone()).or_default();
-        let is_new_layer = |layer: usize| prior.old_layers[layer].is_none();
+        let is_new_layer = |layer: usize| prior.index_in_prior_run[layer].is_none();
         undefined.retain(|&(layer, _)| is_new_layer(layer));
         for &(old_layer, reason) in old_undefined {
             if let Some(&layer) = new_index_of_old.get(old_layer) {

@@ -69,7 +69,7 @@ impl Results {
             hash: self.hash.clone(),
             measures: self.record.measures().to_vec(),
             has_whole_model: extension.whole_models(&kept.old_layers),
-            old_layers: kept.old_layers,
+            index_in_prior_run: kept.old_layers,
         }))
     }
 }
@@ -78,8 +78,8 @@ impl Results {
 fn refusal_for_release(record: &Record) -> Option<String> {
     let old = &record.frozen;
     let undefined = record.undefined.values().flatten().map(|&(_, reason)| reason);
-    upgrade::refusal_for_method(old.first_format, &old.plan.request)
-        .or_else(|| upgrade::refusal_for_precision(old.first_format, &old.notices, undefined))
+    upgrade::refusal_for_method(old.written_format, &old.plan.request)
+        .or_else(|| upgrade::refusal_for_precision(old.written_format, &old.notices, undefined))
 }
 
 /// The options that cannot change a score of `old`, nor the way that its layers are read.
@@ -178,7 +178,7 @@ impl Extension<'_> {
     /// Finds every old layer among the new inputs without reading any, or says which one is gone or has changed.
     fn kept_layers(&self) -> Result<KeptLayers, String> {
         let &Self { old, asked, zoo, .. } = self;
-        let is_read_alike = upgrade::reads_alike(old.first_format)
+        let is_read_alike = upgrade::reads_as_this_release(old.written_format)
             && !zoo.is_reordered
             && old.changed_option_except(asked, &self.harmless_options).is_none();
 

@@ -75,11 +75,11 @@ impl<M: LayerPairMeasure> GroupPreparation for LayerPairs<M> {
         Some(M::Prepared::NAME)
     }
 
-    fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
+    fn spill_kinds(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
         if self.preparation.admit(surveys.of(plan, layer)).is_err() {
             return Vec::new();
         }
-        let kinds = self.preparation.spills(plan, layer);
+        let kinds = self.preparation.spill_kinds(plan, layer);
         kinds.into_iter().map(String::from).collect()
     }
 

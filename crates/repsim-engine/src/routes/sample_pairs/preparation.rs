@@ -78,7 +78,7 @@ impl GroupPreparation for SamplePairs {
             .any(|description| description.is_promoted)
     }
 
-    fn spills(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
+    fn spill_kinds(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> Vec<String> {
         if self.has_spill_file(surveys.of(plan, layer)) {
             vec![self.name()]
         } else {
