@@ -77,8 +77,9 @@ impl LabelFile {
         }
     }
 
-    /// The delimiter that every line below the first one has, or `None` if each line is one label. Labels may contain
-    /// commas, so `;` and `,` count only in a `.csv` or `.tsv` file, or if the user picked a column by `FILE:NAME`.
+    /// The table's delimiter, or `None` if each line is one label. The first line is not looked at, since a header may
+    /// have fewer cells. Labels may contain commas, so `;` and `,` count only in a `.csv` or `.tsv` file, or if the user
+    /// picked a column by `FILE:NAME`.
     fn delimiter(&self, lines: &[String]) -> Option<u8> {
         let is_table = self.extension == "csv" || self.extension == "tsv" || self.part.is_some();
         let delimiters: &[u8] = if is_table { b"\t;," } else { b"\t" };
@@ -91,7 +92,15 @@ impl LabelFile {
                 return Some(*delimiter);
             }
         }
-        if self.extension == "csv" { Some(b',') } else { None }
+        // Some line is short. That of a table with tabs has lost the tab before an empty last cell, since lines are
+        // trimmed.
+        if self.extension == "csv" {
+            Some(b',')
+        } else if lines.iter().any(|line| line.contains('\t')) {
+            Some(b'\t')
+        } else {
+            None
+        }
     }
 }
 
@@ -148,10 +157,19 @@ fn columns_of_table(lines: &[String], delimiter: u8) -> Result<Vec<LabelColumn>,
     rows.retain(|row| row.iter().any(|cell| !cell.is_empty()));
 
     let width = rows.iter().map(|row| row.len()).max().unwrap_or(0);
+    // R writes no header above its first column, the row names. Its header is then short, and is aligned to the right.
+    // A stray cell or trailing delimiters also make a header look short, and must not move it.
+    let body = rows.get(1..).unwrap_or_default();
+    let lacks_first_header =
+        body.iter().all(|row| row.len() == width) && body.iter().any(|row| !row[width - 1].is_empty());
+
     let mut columns = vec![Vec::<String>::new(); width];
     for (row_index, row) in rows.iter().enumerate() {
-        // R writes no header above its first column, the row names. So a short first row is aligned to the right.
-        let indent = if row_index == 0 { width - row.len() } else { 0 };
+        let indent = if row_index == 0 && lacks_first_header {
+            width - row.len()
+        } else {
+            0
+        };
         for (column_index, column) in columns.iter_mut().enumerate() {
             let cell = column_index.checked_sub(indent).and_then(|index| row.get(index));
             column.push(cell.unwrap_or_default().into());
@@ -166,4 +184,40 @@ fn columns_of_table(lines: &[String], delimiter: u8) -> Result<Vec<LabelColumn>,
 pub fn quoted_titles(columns: &[LabelColumn]) -> String {
     let titles = columns.iter().filter_map(LabelColumn::title);
     listed(titles.map(|title| format!("'{title}'")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The columns of a text file, each as its cells between bars.
+    fn columns(extension: &str, lines: &[&str]) -> Vec<String> {
+        let file = LabelFile {
+            path: PathBuf::new(),
+            part: None,
+            extension: extension.into(),
+            is_text: true,
+            node: Node::Labels(lines.iter().map(|&line| line.into()).collect()),
+        };
+        let columns = file.columns().unwrap();
+        columns.iter().map(|column| column.values.join("|")).collect()
+    }
+
+    #[test]
+    fn only_a_header_without_its_first_cell_moves_right() {
+        assert_eq!(columns("csv", &["group", "a,x", "b,y"]), ["|a|b", "group|x|y"]);
+
+        let expected = ["id|a|b", "group|x|y"];
+        assert_eq!(columns("csv", &["id,group", "a,x,", "b,y"]), expected);
+        assert_eq!(columns("csv", &["id,group", "a,x,", "b,y,"]), expected);
+        assert_eq!(columns("csv", &["id,group", "a,x,note", "b,y"])[..2], expected);
+    }
+
+    #[test]
+    fn an_empty_last_cell_does_not_join_the_columns() {
+        for extension in ["tsv", "txt"] {
+            let lines = ["id\tgroup", "a\tx", "b"];
+            assert_eq!(columns(extension, &lines), ["id|a|b", "group|x|"]);
+        }
+    }
 }
