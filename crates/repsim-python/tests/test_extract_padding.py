@@ -372,6 +372,19 @@ def test_detr_runs_each_size_of_image_apart():
         torch.cat([output.last_hidden_state.mean(1) for output in alone]),
     )
 
+    for classes in (2, 5):
+        segmentation_maps = torch.randint(classes, inputs.pixel_mask.shape)
+        with pytest.raises(ValueError, match="item 1 of each tuple may be pixel_mask or labels"):
+            rs.extract(model, data.TensorDataset(inputs.pixel_values, segmentation_maps))
+
+
+def test_a_mask_with_1_for_padding_reaches_the_model_the_right_way_round():
+    model = bert()
+    inputs = padded()
+    expected = last_layer(rs.extract(model, dict(inputs)))
+    inverted = {"input_ids": inputs.input_ids, "mask": 1 - inputs.attention_mask}
+    assert_close(last_layer(rs.extract(model, inverted)), expected)
+
 
 def clips():
     return [np.random.default_rng(0).normal(size=length).astype("f4") for length in (4000, 4000, 1700, 2900)]

@@ -81,6 +81,8 @@ class ArgumentBinder:
             model_lacks_its_mask = not mask_indices and self._mask_parameter(mask_ndim=2) is not None
             if model_lacks_its_mask and masks.has_form_of_mask(item, stimuli):
                 raise _ambiguous_item_error(index, "attention_mask")
+            if not mask_indices and self._could_mask_pixels(item, stimuli):
+                raise _ambiguous_item_error(index, "pixel_mask")
         return mask_indices[0] if mask_indices else None
 
     def _is_mask(self, item: Any, stimuli: Any) -> bool:
@@ -88,14 +90,19 @@ class ArgumentBinder:
         if not torch.is_tensor(item):
             return False
         if item.ndim == 3:
-            has_size_of_images = item.shape[1:] == stimuli.shape[-2:]
-            return self._mask_parameter(mask_ndim=3) is not None and has_size_of_images
+            # A map of segmentation labels has the size of the images too.
+            return self._could_mask_pixels(item, stimuli) and masks.has_form_of_pixel_mask(item)
         if not masks.has_form_of_mask(item, stimuli):
             return False
 
         # Labels of tokens may have the form of a mask too, so a further sign is needed.
         takes_mask = self._mask_parameter(mask_ndim=2) is not None
         return masks.hides_constant_values(item, stimuli) or (takes_mask and stimuli.is_floating_point())
+
+    def _could_mask_pixels(self, item: Any, stimuli: Any) -> bool:
+        """Whether the model takes a mask of pixels, and `item` has the shape of one."""
+        has_size_of_images = item.ndim == 3 and item.shape[1:] == stimuli.shape[-2:]
+        return has_size_of_images and self._mask_parameter(mask_ndim=3) is not None
 
     def _mask_parameter(self, mask_ndim: int) -> str | None:
         """The model's parameter for a mask of tokens (2 axes) or of pixels (3 axes). None if it has none."""
@@ -126,8 +133,10 @@ class ArgumentBinder:
         if mask_key is not None:
             mask = masks.as_token_mask(mask_key, tensors[mask_key], stimuli)
             if not passes_mask and (parameter := self._parameter_for_unmatched_mask(arguments, mask.ndim)):
-                # Under one of the usual names, a mask already has 1 for a token, and so is passed as it was given.
-                arguments[parameter] = tensors[mask_key] if mask_key in masks.USUAL_NAMES else mask
+                # A usual mask keeps its type and values, unless it has 1 for the padding.
+                given = tensors[mask_key]
+                is_usual = mask_key in masks.USUAL_NAMES and torch.equal(mask, given > 0)
+                arguments[parameter] = given if is_usual else mask
                 passes_mask = True
 
         if missing := self._missing_parameters(arguments):

@@ -39,6 +39,17 @@ def has_form_of_mask(tensor: Any, stimuli: Any) -> bool:
     return is_shaped and _is_binary(tensor) and _is_one_sided(tensor != 0)
 
 
+def has_form_of_pixel_mask(tensor: Any) -> bool:
+    """Whether `tensor` is images × height × width of 0 and 1, whose ones fill a rectangle at each image's top left."""
+    if not _is_binary(tensor):
+        return False
+    is_pixel = tensor != 0
+    rows = is_pixel.any(dim=2).cummin(dim=1).values
+    columns = is_pixel.any(dim=1).cummin(dim=1).values
+    is_rectangle = torch.equal(is_pixel, rows[:, :, None] & columns[:, None, :])
+    return is_rectangle and bool(is_pixel[:, 0, 0].all())
+
+
 def hides_constant_values(mask: Any, stimuli: Any) -> bool:
     """Whether the stimuli have one and the same value wherever the mask is 0, such as a padding token."""
     [token_axis] = masked_axes(stimuli, mask)
