@@ -1,9 +1,8 @@
-//! Does the work of one row of the GPU benchmark's table several times through the library, for
-//! `scripts/cuda-count --calls`. The GPU emulator counts launches and transfers. Its counts are reset before each call,
-//! so that only the last call's remain.
+//! Counts the GPU's launches and transfers in a warm call of the library, for `scripts/cuda-count --calls`. It makes
+//! the same call COUNT times on the emulator, and resets the counts before each, so the first call's set-up is left out.
 //!
-//! Usage: `calls COUNT PRECISION MEASURE FOLDER`, or `calls COUNT PRECISION KIND X W SIGMA OUT`, where X and W
-//! are batches.
+//! - `calls COUNT PRECISION MEASURE FOLDER` scores the zoo in FOLDER.
+//! - `calls COUNT PRECISION KIND X W SIGMA OUT` writes the KIND matrices of the batches in the files X and W to OUT.
 
 use std::error::Error;
 

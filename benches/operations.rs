@@ -56,7 +56,7 @@ fn bench_operations(criterion: &mut Criterion, isa: Isa) -> repsim::Result<()> {
         cols: 0..SAMPLES,
         upper: true,
     };
-    let mut stack = cpu.stack(LAYERS, tile.len(), Purpose::Ranks { edge: SAMPLES })?;
+    let mut stack = cpu.stack(LAYERS, tile.len(), Purpose::Wide { edge: SAMPLES })?;
     let pairs: Vec<_> = operands
         .windows(2)
         .map(|pair| (pair[0], pair[1]))

@@ -98,9 +98,10 @@ fn apply_curve<T: Real>(curve: Curve, part: RowPart<T>, squared_distances: &mut 
             apply_gaussian(form, exponents, out);
         }
         Curve::Exponential { left, right, gain } => {
+            // `left` and `right` have an exponent for each sample: a and b in the curve's formula.
             let a = left[part.left_sample()];
-            let right = &right[part.first_right_sample()..];
-            for ((out, s), &b) in out.iter_mut().zip(&*squared_distances).zip(right) {
+            let b_values = &right[part.first_right_sample()..];
+            for ((out, s), &b) in out.iter_mut().zip(&*squared_distances).zip(b_values) {
                 *out = T::from_f64(exponential_distance(a, b, s.to_f64() * gain));
             }
         }
@@ -152,7 +153,8 @@ fn products_to_squared_distances<T: Real>(close_ratio: T, part: RowPart<T>, valu
         return;
     }
 
-    // `exact` caches the distances to all rows of one strip of the right panel, for that strip's other close pairs.
+    // A strip is `STRIP` rows of a panel, stored by column as `strip[feature][row]`. `exact` caches the distances to all
+    // rows of one strip of the right panel, for that strip's other close pairs.
     let mut exact = [T::ZERO; STRIP];
     let mut cached_strip = None;
     for ((value, &right_squared_norm), j) in values.iter_mut().zip(right_squared_norms).zip(first_j..) {

@@ -348,7 +348,7 @@ mod tests {
         let values: Vec<T> = values.iter().map(|&value| T::from_f64(value)).collect();
 
         let cpu = Cpu::new(precision, 0);
-        let mut stack = cpu.stack(1, len, Purpose::Ranks { edge: 1 }).unwrap();
+        let mut stack = cpu.stack(1, len, Purpose::Wide { edge: 1 }).unwrap();
         for row in stack.downcast_mut::<Stack>().unwrap().rows_mut::<T>() {
             row[..len].copy_from_slice(&values);
         }

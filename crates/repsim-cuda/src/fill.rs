@@ -100,7 +100,7 @@ impl Cuda {
         }
 
         let ranked_edge = stacks.iter().find_map(|stack| match stack.purpose {
-            Purpose::Ranks { edge } => Some(edge),
+            Purpose::Wide { edge } => Some(edge),
             _ => None,
         });
         let destination = Destination { tile, stacks, start };
@@ -161,7 +161,7 @@ impl Cuda {
     }
 
     /// Fills the tiles of products of one kind, block by block. If one of the destination's stacks is for
-    /// [`Purpose::Ranks`], `ranked_edge` is the edge of that stack's largest tile. Otherwise it is `None`.
+    /// [`Purpose::Wide`], `ranked_edge` is the edge of that stack's largest tile. Otherwise it is `None`.
     fn fill_products(
         &self,
         products: &[Product],

@@ -140,7 +140,7 @@ fn run_operations(backend: &dyn Backend, layer: &Layer) -> Result<Vec<Outcome>> 
     let mut for_products = backend.stack(JOBS, PAIRS, Purpose::Products)?;
     trial.run_sums(&jobs, &mut for_products)?;
     trial.run_centred_products(operand, copy, &mut for_products)?;
-    let mut for_ranks = backend.stack(JOBS, PAIRS, Purpose::Ranks { edge: SAMPLES })?;
+    let mut for_ranks = backend.stack(JOBS, PAIRS, Purpose::Wide { edge: SAMPLES })?;
     trial.run_wide_tiles(&jobs, &mut for_ranks)?;
 
     // The operations below go by the order of values. The two back ends may round close distances into different
@@ -283,7 +283,7 @@ impl Trial<'_> {
         };
         let permutation = shuffled(0, 0, SAMPLES);
         let last_row = JOBS - 1..JOBS;
-        let mut out = self.backend.stack(1, PAIRS, Purpose::Ranks { edge: SAMPLES })?;
+        let mut out = self.backend.stack(1, PAIRS, Purpose::Wide { edge: SAMPLES })?;
         self.backend
             .replicates()
             .gather(&triangle, last_row, &[&permutation], &TILE, (&mut out, 0))?;

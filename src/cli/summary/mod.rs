@@ -60,6 +60,7 @@ fn last_layers(results: &Results) -> Vec<String> {
         results.against()
     };
     let names = results.layers().iter().chain(against);
+    // `depths` covers both sides. If the second is left out above, `zip` drops its depths.
     let layers = Vec::from_iter(names.zip(results.depths()));
 
     let mut last_layers = Vec::new();

@@ -198,7 +198,7 @@ fn assert_packed_equals_gathered(precision: Precision, slots: Slots) {
         Ok(())
     };
     let cpu = repsim_cpu::Cpu::new(precision, 1 << 30);
-    let mut stack = cpu.stack(layers, sample_pairs, Purpose::Ranks { edge }).unwrap();
+    let mut stack = cpu.stack(layers, sample_pairs, Purpose::Wide { edge }).unwrap();
     cpu.upload(&mut stack, 0..layers, 0..sample_pairs, &write_row)
         .unwrap();
     let triangle = FullTriangle {
@@ -219,7 +219,7 @@ fn assert_packed_equals_gathered(precision: Precision, slots: Slots) {
     let mut tile_start = 0;
     for tile in Tile::triangle(samples, edge) {
         let mut out = cpu
-            .stack(gathered_layers, tile.len(), Purpose::Ranks { edge })
+            .stack(gathered_layers, tile.len(), Purpose::Wide { edge })
             .unwrap();
         cpu.gather(&triangle, rows.clone(), &[&unshuffled], &tile, (&mut out, 0))
             .unwrap();

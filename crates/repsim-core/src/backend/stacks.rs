@@ -15,7 +15,7 @@ pub enum Purpose {
     Products,
     /// Wide values, to be ranked or changed in place. The bits of a job's tile must not depend on which other jobs are
     /// computed in the same call.
-    Ranks {
+    Wide {
         /// No tile of this stack has more rows or columns.
         edge: usize,
     },

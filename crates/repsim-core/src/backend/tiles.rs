@@ -128,7 +128,7 @@ pub fn share_a_product(a: &Placement, b: &Placement) -> bool {
 }
 
 /// A job's index in a group whose products a GPU takes in one batch. A product's bits may depend on the batch's size
-/// and on that index. So for [`Purpose::Ranks`](super::Purpose::Ranks) the batch always has its full size, whichever
+/// and on that index. So for [`Purpose::Wide`](super::Purpose::Wide) the batch always has its full size, whichever
 /// jobs are in the call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BatchPosition {

@@ -208,7 +208,7 @@ pub fn download(backend: &impl Backend, stack: &Stack, row: usize, columns: Rang
 /// A wide stack that holds `values`, and `spare` unset columns after them.
 pub fn upload(backend: &impl Backend, values: &Array2<f64>, spare: usize) -> Stack {
     let mut stack = backend
-        .stack(values.nrows(), values.ncols() + spare, Purpose::Ranks { edge: 8 })
+        .stack(values.nrows(), values.ncols() + spare, Purpose::Wide { edge: 8 })
         .unwrap();
     let stored = layer(values, backend.precision().wide());
     backend

@@ -70,7 +70,7 @@ fn twins_are_at_zero_and_equally_far_from_others() {
             };
             let mut distances = Array2::zeros((50, 50));
             for tile in Tile::triangle(50, 16) {
-                let got = filled(cuda, &[job], &tile, Purpose::Ranks { edge: 16 }).remove(0);
+                let got = filled(cuda, &[job], &tile, Purpose::Wide { edge: 16 }).remove(0);
                 for ((i, j), distance) in tile.pairs().zip(got) {
                     distances[[i, j]] = distance;
                     distances[[j, i]] = distance;

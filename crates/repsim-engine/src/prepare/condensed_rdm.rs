@@ -59,7 +59,7 @@ impl CondensedRdms {
     /// the measure goes [by order](Self::by_order).
     fn compute(&self, context: &Context, layer: usize, values: &mut [f64]) -> Result<()> {
         let matrix = if self.by_order {
-            LayerMatrix::ordered(context, layer, self.norm)
+            LayerMatrix::for_sorting(context, layer, self.norm)
         } else {
             LayerMatrix::distances(context, layer, self.norm)
         };

@@ -257,7 +257,7 @@ impl Ranker<'_> {
         self.context.control.check()?;
 
         let edge = self.context.plan.tile;
-        let mut stack = backend.stack(1, len, Purpose::Ranks { edge })?;
+        let mut stack = backend.stack(1, len, Purpose::Wide { edge })?;
         file.rewind().map_err(failure)?;
         backend.upload(&mut stack, 0..1, 0..len, &|_, out| {
             // This closure may not change what it captures, so it reads through a copy of the reference.

@@ -147,7 +147,7 @@ impl<'a> LayerMatrix<'a> {
 
     /// A layer's distances for a measure that sorts them. Equal samples get exactly equal distances to any third, and
     /// the entries are [keys] if the layer's [`Order`](super::order::Order) says so.
-    pub fn ordered(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
+    pub fn for_sorting(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
         let matrix = Self {
             batch_position: context.plan.batch_position(layer),
             ..Self::distances(context, layer, norm)?
@@ -178,9 +178,9 @@ impl<'a> LayerMatrix<'a> {
         })
     }
 
-    /// A layer's [ordered](Self::ordered) distances, to be [ranked](super::ranks).
+    /// A layer's [ordered](Self::for_sorting) distances, to be [ranked](super::ranks).
     pub fn for_ranks(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
-        let matrix = Self::ordered(context, layer, norm)?;
+        let matrix = Self::for_sorting(context, layer, norm)?;
         Ok(matrix.promoted_if(context, context.surveyed(layer).order(norm).loses_ranks))
     }
 

@@ -126,7 +126,7 @@ impl NeighbourDistances {
         let matrix = if is_keyed {
             LayerMatrix::distances(context, layer, self.norm())
         } else {
-            LayerMatrix::ordered(context, layer, self.norm())
+            LayerMatrix::for_sorting(context, layer, self.norm())
         };
         let is_promoted = self.is_promoted(context.surveyed(layer));
         let matrix = matrix.map_err(Error::failure)?.promoted_if(context, is_promoted);

@@ -191,7 +191,7 @@ impl Neighbours {
 
     fn distance_matrix<'a>(&self, context: &Context<'a>, query: &Query) -> Result<LayerMatrix<'a>> {
         let is_promoted = self.is_promoted(context.surveyed(query.layer));
-        let matrix = LayerMatrix::ordered(context, query.layer, self.norm()).map_err(Error::failure)?;
+        let matrix = LayerMatrix::for_sorting(context, query.layer, self.norm()).map_err(Error::failure)?;
         let matrix = matrix.promoted_if(context, is_promoted);
         match query.order {
             Some(order) => matrix.shuffled(order),
@@ -205,12 +205,12 @@ impl Neighbours {
         let plan = context.plan;
         let matrices = queries.iter().map(|query| self.distance_matrix(context, query));
         sweep.restart(matrices.collect::<Result<_>>()?);
-        // Twice the rows must fit, so that the search takes at most half of what stacks may.
-        let whole_rows = 2 * queries.len();
-        let tiled_rows = 0;
+        // Ask for room for twice the layers, so that the search takes at most half of what stacks may.
+        let layers_with_all_tiles = 2 * queries.len();
+        let layers_with_one_tile = 0;
         if keep == Keep::AllTiles
             && sweep::has_several_tiles(plan)
-            && sweep::can_hold_all_tiles(plan, context.budget, whole_rows, tiled_rows)
+            && sweep::can_hold_all_tiles(plan, context.budget, layers_with_all_tiles, layers_with_one_tile)
         {
             sweep.hold_all_tiles()?;
         }
@@ -221,8 +221,8 @@ impl Neighbours {
         let mut heaps = sweep.fold(&bookmark_name(queries), heaps, |heaps, stacked| {
             context.backend.order().nearest(stacked, heap_len, heaps)
         })?;
-        // `heap[0]` is the farthest of the k + 1, and rightly stays `NONE` if there are only k other samples. Any other
-        // `NONE` is a missing neighbour.
+        // These are max-heaps, not yet sorted. So `heap[0]` is the farthest of the k + 1, and rightly stays `NONE` if
+        // there are only k other samples. Any other `NONE` is a missing neighbour.
         let lacks_a_neighbour = |heap: &[Near]| heap[1..].contains(&Near::NONE);
         if heaps.chunks_exact(heap_len).any(lacks_a_neighbour) {
             return Err(Error::failure(
@@ -258,7 +258,8 @@ impl Neighbours {
     ) -> Result<()> {
         let mut sweep = Sweep::new(context, Vec::new());
         let batch_size = self.layers_at_once(context);
-        // `layers` may have gaps. A batch ends where the layers' indices reach a multiple of `batch_size`.
+        // `layers` may have gaps. A batch ends where the layers' indices reach a multiple of `batch_size`. That is
+        // a multiple of the GPU's batches, so none of those is cut in two.
         for batch in layers.chunk_by(|a, b| a / batch_size == b / batch_size) {
             let queries: Vec<_> = batch.iter().map(|&layer| Query { layer, order: None }).collect();
             let batch_lists = self.search_batch(&mut sweep, &queries, keep)?;
@@ -378,6 +379,7 @@ impl Preparation for Neighbours {
             renumbered.push(shuffled);
         }
 
+        // The route runs `spill` in f64 for promoted layers. It does not do so for shuffles, so that is done here.
         let is_promoted = |query: &Query| self.is_promoted(context.surveyed(query.layer));
         let mut searched = VecDeque::new();
         for same_precision in queries.chunk_by(|a, b| is_promoted(a) == is_promoted(b)) {

@@ -64,7 +64,7 @@ pub trait LayerRequirements {
     }
 
     /// Whether the preparation sorts the layers' distances, and so needs them
-    /// [with exact ties](super::layer_matrix::LayerMatrix::ordered).
+    /// [with exact ties](super::layer_matrix::LayerMatrix::for_sorting).
     fn sorts_distances(&self) -> bool {
         false
     }

@@ -151,11 +151,10 @@ impl<'a> Sweep<'a> {
     /// Replaces the stack by one with rows of `len` values.
     fn allocate(&mut self, len: usize) -> Result<()> {
         let is_narrow = !self.is_forced_wide && self.rows.iter().all(LayerMatrix::may_be_narrow);
-        // `Purpose::Ranks` gives a stack of wide values, whether or not they are then ranked.
         let purpose = if is_narrow {
             Purpose::Products
         } else {
-            Purpose::Ranks {
+            Purpose::Wide {
                 edge: self.context.plan.tile,
             }
         };

@@ -68,7 +68,7 @@ pub fn open_labels(spec: &Path) -> Result<LabelFile> {
     };
     Ok(LabelFile {
         path: with_canonical_folder(path)?,
-        part: tensor.map(Into::into),
+        picked_column: tensor.map(Into::into),
         extension,
         is_text,
         node,

@@ -356,10 +356,10 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         let titles = quoted_titles(&columns);
 
         // The column `NAME` of `FILE:NAME` is taken out first, so that it cannot be mistaken for the ids.
-        let picked_name = file.part.as_ref();
+        let picked_name = file.picked_column.as_ref();
         let mut label_column = None;
         if let Some(name) = picked_name
-            && let Some(index) = columns.iter().position(|column| column.is_named_by_user(name))
+            && let Some(index) = columns.iter().position(|column| column.has_title(name))
         {
             label_column = Some(columns.remove(index));
         }
@@ -441,7 +441,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
         let may_be_header = is_unique_word || (first == "0" && file.extension == "csv");
         let fits = |len: usize| len == self.count() || self.parts.iter().any(|part| part.samples() == len);
         let is_one_too_many = fits(rest.len()) && !fits(column.values.len());
-        let is_picked_by_first_line = file.part.is_some();
+        let is_picked_by_first_line = file.picked_column.is_some();
 
         if is_picked_by_first_line || is_plainly_header || (may_be_header && is_one_too_many) {
             rest

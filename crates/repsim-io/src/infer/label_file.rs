@@ -14,7 +14,7 @@ use crate::notices::listed;
 pub struct LabelFile {
     pub path: PathBuf,
     /// The name of the column that the user picked: `NAME` in `FILE:NAME`.
-    pub part: Option<String>,
+    pub picked_column: Option<String>,
     /// The file's extension, in lower case.
     pub extension: String,
     /// Whether `node` holds the file's lines.
@@ -40,7 +40,7 @@ impl LabelColumn {
         self.name.as_ref().or(self.values.first()).map(String::as_str)
     }
 
-    pub fn is_named_by_user(&self, name: &str) -> bool {
+    pub fn has_title(&self, name: &str) -> bool {
         self.title() == Some(name.trim_start_matches('/'))
     }
 }
@@ -81,7 +81,7 @@ impl LabelFile {
     /// have fewer cells. Labels may contain commas, so `;` and `,` count only in a `.csv` or `.tsv` file, or if the user
     /// picked a column by `FILE:NAME`.
     fn delimiter(&self, lines: &[String]) -> Option<u8> {
-        let is_table = self.extension == "csv" || self.extension == "tsv" || self.part.is_some();
+        let is_table = self.extension == "csv" || self.extension == "tsv" || self.picked_column.is_some();
         let delimiters: &[u8] = if is_table { b"\t;," } else { b"\t" };
         for delimiter in delimiters {
             if lines
@@ -194,7 +194,7 @@ mod tests {
     fn columns(extension: &str, lines: &[&str]) -> Vec<String> {
         let file = LabelFile {
             path: PathBuf::new(),
-            part: None,
+            picked_column: None,
             extension: extension.into(),
             is_text: true,
             node: Node::Labels(lines.iter().map(|&line| line.into()).collect()),

@@ -163,7 +163,7 @@ fn assert_gathers_the_right_entries(backend: &impl Backend, samples: usize, edge
     let permutations = permutations.each_ref().map(Vec::as_slice);
     let rows = 1..3;
     let first_out_row = 1;
-    let mut out = backend.stack(5, edge * edge, Purpose::Ranks { edge }).unwrap();
+    let mut out = backend.stack(5, edge * edge, Purpose::Wide { edge }).unwrap();
     for tile in Tile::triangle(samples, edge) {
         backend
             .replicates()

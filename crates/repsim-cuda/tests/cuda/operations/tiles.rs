@@ -99,7 +99,7 @@ fn tiles_agree() {
     run_on_each(FILL, |cuda, cpu| {
         let check = |jobs: &[Job], tile: Tile, purpose| assert_tiles_close(cuda, cpu, jobs, &tile, purpose);
         check(&jobs, upper_tile(0..83, 0..83), Purpose::Products);
-        check(&jobs, upper_tile(2..9, 2..80), Purpose::Ranks { edge: 78 });
+        check(&jobs, upper_tile(2..9, 2..80), Purpose::Wide { edge: 78 });
         check(&jobs, Tile::full(3..70, 59..83), Purpose::Output);
         check(&jobs, Tile::full(82..83, 7..8), Purpose::Output);
 
@@ -202,7 +202,7 @@ fn a_batch_position_gives_its_bits_whichever_other_jobs_are_there() {
         let last_row = |places: &[usize]| {
             let jobs = Vec::from_iter(places.iter().map(|&place| job(place)));
             let mut stack = cuda
-                .stack(jobs.len(), tile.len(), Purpose::Ranks { edge: 32 })
+                .stack(jobs.len(), tile.len(), Purpose::Wide { edge: 32 })
                 .unwrap();
             cuda.fill(&jobs, &tile, &mut stack, 0).unwrap();
             download(cuda, &stack, jobs.len() - 1, 0..tile.len())
@@ -219,7 +219,7 @@ const WIDE_STACK: usize = 1;
 /// Each placement's tile, from one call that fills a narrow stack and a wide one.
 fn filled_together(backend: &impl Backend, placements: &[Placement], tile: &Tile) -> Vec<Vec<f64>> {
     let columns = 3..3 + tile.len();
-    let mut stacks = [Purpose::Products, Purpose::Ranks { edge: 50 }]
+    let mut stacks = [Purpose::Products, Purpose::Wide { edge: 50 }]
         .map(|purpose| backend.stack(2, columns.end, purpose).unwrap());
     backend
         .fill_all(placements, tile, &mut stacks.each_mut(), columns.start)

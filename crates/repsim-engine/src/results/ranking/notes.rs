@@ -35,8 +35,7 @@ fn notes_on_length(ranking: &Ranking) -> Vec<String> {
             ranking.candidates
         ));
         if ranking.has(|ranked| ranked.p_chance) || !ranking.comparisons.is_empty() {
-            let note =
-                "The tests of the others count as p = 1, so the whole ranking may have lower p-values.";
+            let note = "The correction for many tests takes those that are not listed to have p = 1, so listing all may lower these p-values.";
             notes.push(note.into());
         }
     }
@@ -60,11 +59,11 @@ fn notes_on_measure(ranking: &Ranking) -> Vec<String> {
 
 fn notes_on_ceiling(ranking: &Ranking) -> Vec<String> {
     let mut notes = Vec::new();
-    if ranking
+    let is_ceiling_between_subjects = ranking
         .noise_ceiling
-        .is_some_and(|ceiling| ceiling.upper.is_none())
-    {
-        let note = "Two subjects are both noisy, so a model can come closer to a subject than this ceiling.";
+        .is_some_and(|ceiling| ceiling.upper.is_none());
+    if is_ceiling_between_subjects {
+        let note = "This ceiling compares one noisy subject with another, so a model can come closer to a subject than that.";
         notes.push(note.into());
     }
     notes.extend(ranking.low_ceiling_note().map(String::from));
@@ -120,7 +119,8 @@ fn note_on_generalisation(ranking: &Ranking, plan: &Plan) -> String {
 }
 
 fn reason_for_no_intervals(ranking: &Ranking, plan: &Plan) -> String {
-    if ranking.subjects.is_some() || ranking.measure.about().intervals.is_none() {
+    let bootstrap_cannot_help = ranking.subjects.is_some() || ranking.measure.about().intervals.is_none();
+    if bootstrap_cannot_help {
         "Here those need two subjects with scores.".into()
     } else if ranking.stimuli < FEWEST_STIMULI {
         format!("Those need subjects, or a bootstrap of {FEWEST_STIMULI} or more stimuli.")
@@ -147,7 +147,7 @@ fn note_on_choice_of_layer(ranking: &Ranking) -> Option<String> {
 
 /// Explains the column `lead`: a candidate's score minus that of the next one.
 fn note_on_leads(ranking: &Ranking) -> Option<String> {
-    // The last comparison is between the two farthest of the compared candidates.
+    // The comparisons are in the ranking's order, so the last is between the two lowest-ranked that were compared.
     let compared_count = ranking.comparisons.last()?.index_b + 1;
     let mut note = String::from(
         "Each lead is over the next in the ranking, with a two-sided test and Holm's correction for all pairs.",

@@ -18,7 +18,7 @@ use crate::prepare::{Context, Rows};
 /// unshuffled ones, or more if it would be too small for an efficient product.
 pub fn shuffles_per_unit(plan: &Plan) -> usize {
     /// The shuffled rows match the number of unshuffled ones only up to this many.
-    const MOST_MATCHED_ROWS: usize = 256;
+    const MOST_ROWS_FOR_BALANCE: usize = 256;
     /// A product is efficient from this many rows on.
     const EFFICIENT_ROWS: usize = 32;
     /// No rows are added for efficiency beyond this many entries in all.
@@ -30,7 +30,8 @@ pub fn shuffles_per_unit(plan: &Plan) -> usize {
     let (row_layers, column_layers) = plan.shape.result_size();
     let affordable_rows = MOST_ENTRIES / plan.shape.sample_pairs().max(1);
     let rows_for_efficiency = affordable_rows.min(EFFICIENT_ROWS).saturating_sub(row_layers);
-    let shuffled_rows = row_layers.min(MOST_MATCHED_ROWS).max(rows_for_efficiency);
+    let rows_for_balance = row_layers.min(MOST_ROWS_FOR_BALANCE);
+    let shuffled_rows = rows_for_balance.max(rows_for_efficiency);
     (shuffled_rows / column_layers).clamp(1, permutations.count)
 }
 
@@ -145,12 +146,12 @@ impl Mixer {
     ///
     /// If the sweep holds all its tiles, the shuffled entries come from those: the back end's shuffler multiplies them
     /// directly, or else they are *gathered*, which copies them into a mixed stack. Otherwise they are computed again,
-    /// from the matrices that `shuffle_row` gives.
+    /// from the matrices that `shuffle_layer` gives.
     pub fn products<'a>(
         &mut self,
         sweep: &mut Sweep<'a>,
         job: &ShuffleJob,
-        shuffle_row: impl FnMut(&LayerMatrix<'a>, &Rows) -> Result<LayerMatrix<'a>>,
+        shuffle_layer: impl FnMut(&LayerMatrix<'a>, &Rows) -> Result<LayerMatrix<'a>>,
     ) -> Result<ShuffledMeans> {
         let context = sweep.context;
         let layout = job.layout();
@@ -167,7 +168,7 @@ impl Mixer {
                 None => self.means_by_gathering(context, &triangle, job)?,
             }
         } else {
-            means_by_recomputing(sweep, job, shuffle_row)?
+            means_by_recomputing(sweep, job, shuffle_layer)?
         };
         Ok(ShuffledMeans { layout, means })
     }
@@ -195,7 +196,7 @@ impl Mixer {
             Some(mixed) => mixed.stack,
             None => context
                 .backend
-                .stack(rows, plan.tile_len(), Purpose::Ranks { edge: plan.tile })?,
+                .stack(rows, plan.tile_len(), Purpose::Wide { edge: plan.tile })?,
         };
         Ok(&mut self.mixed.insert(MixedStack { rows, stack }).stack)
     }
@@ -237,15 +238,16 @@ fn means_by_shuffler(context: &Context, shuffler: &dyn Shuffler, job: &ShuffleJo
     let layout = job.layout();
     let sample_pairs = context.plan.shape.sample_pairs() as f64;
     // The shuffler needs this to give the same bits as a mixed stack would.
-    let mixed_rows = layout.slots().layers();
+    let mixed_row_count = layout.slots().layers();
     context.resumable(
         &job.name,
         layout.zeros(),
         context.plan.tiles(),
         |means, placed| {
             for (shuffle, order) in job.orders.iter().enumerate() {
-                let sums = shuffler.products(order, (&placed.tile, placed.start), mixed_rows)?;
+                let sums = shuffler.products(order, (&placed.tile, placed.start), mixed_row_count)?;
                 for ((a, b), sum) in job.slots.pairs().zip(sums) {
+                    // The shuffler leaves the slots of a layer with itself unspecified.
                     if job.slots.is_scored((a, b)) {
                         means[layout.slot(shuffle, a, b)] += sum / sample_pairs;
                     }
@@ -259,7 +261,7 @@ fn means_by_shuffler(context: &Context, shuffler: &dyn Shuffler, job: &ShuffleJo
 fn means_by_recomputing<'a>(
     sweep: &Sweep<'a>,
     job: &ShuffleJob,
-    mut shuffle_row: impl FnMut(&LayerMatrix<'a>, &Rows) -> Result<LayerMatrix<'a>>,
+    mut shuffle_layer: impl FnMut(&LayerMatrix<'a>, &Rows) -> Result<LayerMatrix<'a>>,
 ) -> Result<Vec<f64>> {
     let context = sweep.context;
     let layout = job.layout();
@@ -267,7 +269,7 @@ fn means_by_recomputing<'a>(
     let mut mixed_rows = sweep.rows[row_layers].to_vec();
     for order in job.orders {
         for row in &sweep.rows[column_layers.clone()] {
-            mixed_rows.push(shuffle_row(row, order)?);
+            mixed_rows.push(shuffle_layer(row, order)?);
         }
     }
     Sweep::new(context, mixed_rows).fold(&job.name, layout.zeros(), |means, stacked| {

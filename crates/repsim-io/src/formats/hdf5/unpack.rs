@@ -78,7 +78,7 @@ impl ChunkedDataset {
 
 /// The rows of each window.
 ///
-/// A caller that wants only the first rows still pays for the whole first window. So that window is kept short: no
+/// A caller that wants only the first rows, by [`Storage::prefix`], still pays for the whole first window. So that window is kept short: no
 /// taller than a chunk. The exception is a dataset that fits in one window, since it is then kept and never unpacked
 /// again.
 fn windows(rows: u64, window_rows: u64, chunk_rows: u64) -> impl Iterator<Item = Range<u64>> {

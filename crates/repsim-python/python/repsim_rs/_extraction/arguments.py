@@ -44,15 +44,15 @@ class ArgumentBinder:
         return self._bind_dict(tensors)
 
     def _bind_tuple(self, items: Sequence[Any]) -> ModelCall:
-        """Gives the first items to the model's required parameters. A later item is the mask, or else is ignored."""
-        names = self.parameters.required or self.parameters.names[:1]
-        tensors = dict(zip(names, items, strict=False))
-        has_named_mask = any(masks.is_mask_name(name) for name in names)
+        """Gives the first items to the model's required parameters. Any item but the first may be the mask."""
+        leading_names = self.parameters.required or self.parameters.names[:1]
+        tensors = dict(zip(leading_names, items, strict=False))
+        has_named_mask = any(masks.is_mask_name(name) for name in leading_names)
         if has_named_mask:
             return self._bind_dict(tensors)
 
         if len(items) not in self.mask_indices:
-            self.mask_indices[len(items)] = self._find_mask(items, argument_count=len(names))
+            self.mask_indices[len(items)] = self._find_mask(items, argument_count=len(leading_names))
         mask_index = self.mask_indices[len(items)]
         if mask_index is None:
             return self._bind_dict(tensors)
@@ -60,7 +60,7 @@ class ArgumentBinder:
         # What looked like a mask in the first batch must look like one in every batch, or else it may be labels.
         if not self._is_mask(items[mask_index], stimuli=items[0]):
             raise _ambiguous_item_error(mask_index, "attention_mask")
-        mask_key = names[mask_index] if mask_index < len(names) else "attention_mask"
+        mask_key = leading_names[mask_index] if mask_index < len(leading_names) else "attention_mask"
         return self._bind_dict(tensors | {mask_key: items[mask_index]}, mask_key)
 
     def _find_mask(self, items: Sequence[Any], argument_count: int) -> int | None:
@@ -95,7 +95,8 @@ class ArgumentBinder:
         if not masks.has_form_of_mask(item, stimuli):
             return False
 
-        # Labels of tokens may have the form of a mask too, so a further sign is needed.
+        # Labels of tokens may have the form of a mask too, so a further sign is needed: its zeros lie over one
+        # constant value, or the model takes a mask and the stimuli are not token ids.
         takes_mask = self._mask_parameter(mask_ndim=2) is not None
         return masks.hides_constant_values(item, stimuli) or (takes_mask and stimuli.is_floating_point())
 
@@ -153,9 +154,9 @@ class ArgumentBinder:
 
         # A tensor whose key is no parameter's name goes to the first parameter. Hugging Face's names are tried first.
         unmatched_keys = [key for key in tensors if key not in names and not masks.is_mask_name(key)]
-        for key in [*MAIN_INPUTS, *unmatched_keys]:
-            if key in unmatched_keys:
-                return MainInput(key=key, parameter=first_parameter)
+        preferred_keys = [key for key in MAIN_INPUTS if key in unmatched_keys] or unmatched_keys
+        if preferred_keys:
+            return MainInput(key=preferred_keys[0], parameter=first_parameter)
 
         # Failing that, the stimuli are the first of the model's other arguments that is no mask.
         for name in names:
@@ -169,14 +170,15 @@ class ArgumentBinder:
     def _parameter_for_unmatched_mask(self, arguments: Mapping[str, Any], mask_ndim: int) -> str | None:
         """The parameter that gets a mask whose key names no parameter, or None.
 
-        It is the only required parameter that has no argument yet, or else the model's usual parameter for a mask.
+        It is the only required parameter that has no argument yet, unless that may expect lengths or 1 for padding.
+        Otherwise it is the model's usual parameter for a mask.
         """
         missing = self._missing_parameters(arguments)
         if len(missing) == 1:
             [name] = missing
-            may_expect_one_for_padding = "pad" in name
+            may_expect_inverted_mask = "pad" in name
             expects_lengths = bool(masks.LENGTHS_NAME.search(name))
-            if not (may_expect_one_for_padding or expects_lengths):
+            if not (may_expect_inverted_mask or expects_lengths):
                 return name
 
         usual_name = self._mask_parameter(mask_ndim)
