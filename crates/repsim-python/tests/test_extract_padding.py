@@ -381,7 +381,7 @@ def test_detr_runs_each_size_of_image_apart():
 def test_a_mask_with_1_for_padding_reaches_the_model_the_right_way_round():
     model = bert()
     inputs = padded()
-    expected = last_layer(rs.extract(model, dict(inputs)))
+    expected = torch.cat([model(ids).last_hidden_state.mean(1) for ids in each_text()])
     inverted = {"input_ids": inputs.input_ids, "mask": 1 - inputs.attention_mask}
     assert_close(last_layer(rs.extract(model, inverted)), expected)
 
