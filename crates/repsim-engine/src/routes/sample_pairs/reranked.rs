@@ -43,7 +43,8 @@ pub fn scores(
     let slots = matrices.slots(&plan.shape);
     let matrix_count = spreads.len();
     let mut reranked = backend.stack(matrix_count, plan.tile_len(), Purpose::Products)?;
-    let mut histograms = vec![0; matrix_count * (bins + 1)];
+    // `vec![0; …]` could leave the pages untouched. Adding to such a page reads it first, which costs a second page fault.
+    let mut histograms: Vec<u64> = rayon::iter::repeat_n(0, matrix_count * (bins + 1)).collect();
     let mut bin_ranks = vec![0.0; histograms.len()];
     let mut scores = Vec::new();
     for (index, weights) in resamples.weights.chunks_exact(plan.shape.samples).enumerate() {
