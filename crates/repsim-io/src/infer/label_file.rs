@@ -157,19 +157,11 @@ fn columns_of_table(lines: &[String], delimiter: u8) -> Result<Vec<LabelColumn>,
     rows.retain(|row| row.iter().any(|cell| !cell.is_empty()));
 
     let width = rows.iter().map(|row| row.len()).max().unwrap_or(0);
-    // R writes no header above its first column, the row names. Its header is then short, and is aligned to the right.
-    // A stray cell or trailing delimiters also make a header look short, and must not move it.
-    let body = rows.get(1..).unwrap_or_default();
-    let lacks_first_header =
-        body.iter().all(|row| row.len() == width) && body.iter().any(|row| !row[width - 1].is_empty());
+    let header_indent = header_indent(&rows, width)?;
 
     let mut columns = vec![Vec::<String>::new(); width];
     for (row_index, row) in rows.iter().enumerate() {
-        let indent = if row_index == 0 && lacks_first_header {
-            width - row.len()
-        } else {
-            0
-        };
+        let indent = if row_index == 0 { header_indent } else { 0 };
         for (column_index, column) in columns.iter_mut().enumerate() {
             let cell = column_index.checked_sub(indent).and_then(|index| row.get(index));
             column.push(cell.unwrap_or_default().into());
@@ -178,6 +170,26 @@ fn columns_of_table(lines: &[String], delimiter: u8) -> Result<Vec<LabelColumn>,
 
     columns.retain(|column| column.iter().any(|cell| !cell.is_empty()));
     Ok(columns.into_iter().map(LabelColumn::of_text).collect())
+}
+
+/// How many columns the first row starts to the right. R writes no header above its first column, the row names, so
+/// its header is short and is aligned to the right. `width` is the length of the longest row.
+fn header_indent(rows: &[csv::StringRecord], width: usize) -> Result<usize, Fault> {
+    let Some((header, body)) = rows.split_first() else {
+        return Ok(0);
+    };
+    let has_cell_past_header =
+        |row: &csv::StringRecord| row.iter().skip(header.len()).any(|cell| !cell.is_empty());
+    if !body.iter().any(has_cell_past_header) {
+        return Ok(0);
+    }
+    // Either R's rows have lost an empty last cell, or a row has a stray cell.
+    if body.iter().any(|row| row.len() < width) {
+        let cause = "only some of its rows have more cells than its first, so it is unclear which column each name heads; \
+                     give the first row a name for every column";
+        return Err(cause.into());
+    }
+    Ok(width - header.len())
 }
 
 /// The titles of some columns, for a message.
@@ -210,7 +222,15 @@ mod tests {
         let expected = ["id|a|b", "group|x|y"];
         assert_eq!(columns("csv", &["id,group", "a,x,", "b,y"]), expected);
         assert_eq!(columns("csv", &["id,group", "a,x,", "b,y,"]), expected);
-        assert_eq!(columns("csv", &["id,group", "a,x,note", "b,y"])[..2], expected);
+    }
+
+    #[test]
+    fn a_short_header_over_ragged_rows_is_refused() {
+        // A stray cell, and R's table with an empty last cell, have the same lengths.
+        for lines in [["id,group", "a,x,note", "b,y"], ["group,note", "a,x,note", "b,y"]] {
+            let error = columns_of_table(&lines.map(String::from), b',').err().unwrap();
+            assert!(error.to_string().contains("unclear which column each name heads"));
+        }
     }
 
     #[test]
