@@ -82,17 +82,12 @@ fn describe_change(name: &str, old: &Value, new: &Value) -> String {
             }
         }
     }
-    if old.is_null() && new.is_object() {
-        return format!("⟦{name} null⟧ there, ⟦{name}⟧ here");
-    }
-    if old.is_object() && new.is_null() {
-        return format!("⟦{name}⟧ there, ⟦{name} null⟧ here");
-    }
-    format!(
-        "⟦{name} {}⟧ there, ⟦{name} {}⟧ here",
-        as_typed(old),
-        as_typed(new)
-    )
+    let setting = |value: &Value| match value {
+        // Its fields are not what a user types.
+        Value::Object(_) => format!("⟦{name}⟧"),
+        _ => format!("⟦{name} {}⟧", as_typed(value)),
+    };
+    format!("{} there, {} here", setting(old), setting(new))
 }
 
 /// A list of labels is too long to show, so this names the first sample that differs, or else the lists' lengths.
