@@ -327,25 +327,9 @@ fn an_rdm_with_too_few_pairs_or_one_value_has_no_score() {
     }
 }
 
-/// Each value's rank, with ties averaged.
-fn ranks(values: &Array1<f64>) -> Array1<f64> {
-    values.mapv(|value| {
-        values
-            .iter()
-            .map(|&other| f64::from(other < value) + f64::from(other == value) / 2.0)
-            .sum()
-    })
-}
-
 /// A layer's condensed cosine distances.
 fn cosine_rdm(layer: &Array2<f64>) -> Array1<f64> {
     condensed(&distances(Metric::Cosine, layer.view(), layer.view()))
-}
-
-fn pearson(a: &Array1<f64>, b: &Array1<f64>) -> f64 {
-    let centred_a = a - a.mean().unwrap();
-    let centred_b = b - b.mean().unwrap();
-    centred_a.dot(&centred_b) / (a.std(0.0) * b.std(0.0) * a.len() as f64)
 }
 
 /// A score, the two ends of its interval, and its mean under chance.

@@ -3,6 +3,8 @@
 mod chance;
 mod dependent_samples;
 mod intervals;
+mod model_pairs;
 mod model_tests;
+mod noise_ceilings;
 mod ranking;
 mod summaries;

@@ -4,6 +4,7 @@
 mod devices;
 
 mod assertions;
+mod correlations;
 mod error_rates;
 mod file_contents;
 mod fixtures;
@@ -20,6 +21,7 @@ mod shards;
 mod stimuli;
 
 pub use assertions::*;
+pub use correlations::*;
 pub use error_rates::*;
 pub use file_contents::*;
 pub use fixtures::*;

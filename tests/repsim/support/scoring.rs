@@ -74,3 +74,22 @@ pub fn cka_of_first_and_last(zoo: ZooBuilder) -> f64 {
 pub fn reference_cka(x: &Array2<f64>, y: &Array2<f64>) -> f64 {
     repsim_cpu::reference::score(Measure::Cka, x.view(), y.view())
 }
+
+/// Scores models, each given as its name and its layers. Any `subjects` make up the target `IT`.
+pub fn score_models(
+    models: &[(&str, &[Array2<f64>])],
+    subjects: &[Array2<f64>],
+    measures: &[Measure],
+    options: Options,
+) -> Results {
+    let mut zoo = Zoo::builder();
+    for (model, layers) in models {
+        for (index, layer) in layers.iter().enumerate() {
+            zoo = zoo.array(*model, index.to_string(), layer.view());
+        }
+    }
+    for (index, subject) in subjects.iter().enumerate() {
+        zoo = zoo.against_array("IT", index.to_string(), subject.view());
+    }
+    score_zoo(zoo, measures, options.subjects(!subjects.is_empty()))
+}
