@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import with_neighbours
 import with_numpy
+from numpy_layer_pairs import by_eigenvalues, pairwise
+from numpy_matrices import finish_gaussian
 from seeded import Values
-from works import NEIGHBOUR_MEASURES, TORCH_PRECISIONS, Work
+from works import TORCH_PRECISIONS, Work
 
 # shesha is timed on this many resamples, and its time is scaled up.
 SHESHA_RESAMPLES = 20
@@ -81,7 +82,7 @@ def with_scipy(work: Work) -> Compute:
 
     def compute(batches: list[Values]) -> Values:
         x, w = (batch[0] for batch in batches)
-        return with_numpy.finish_gaussian(np.multiply(cdist(x, w, "sqeuclidean"), rate, dtype=np.float32))
+        return finish_gaussian(np.multiply(cdist(x, w, "sqeuclidean"), rate, dtype=np.float32))
 
     return compute
 
@@ -130,7 +131,7 @@ def with_shesha(work: Work) -> Compute:
     score = {"cka": sim.cka_linear, "cka-debiased": sim.cka_debiased, "rsa": sim.rdm_similarity}[work.task]
     if work.resamples:
         return lambda layers: np.array(score(*layers, n_bootstrap_ci=SHESHA_RESAMPLES, seed=0)["mean"])
-    return lambda layers: with_numpy.pairwise(layers, score)
+    return lambda layers: pairwise(layers, score)
 
 
 # Each package's own way to do a work. The import happens outside the function that is timed.
@@ -173,12 +174,10 @@ def choose(name: str, work: Work, data: Path, device: str, as_gpu: bool) -> Peer
         # Importing here keeps the import out of the timing.
         importlib.import_module("himalaya.ridge" if name == "himalaya" else "sklearn.linear_model")
         return Peer(load_arrays, lambda layers: ridge(name, layers, np.load(work.target_file(data))))
-    if work.task in NEIGHBOUR_MEASURES and work.task != "mutual-knn":
-        return Peer(lambda: files, lambda files: with_neighbours.run(work, files))
     if name == "numpy":
         return Peer(lambda: files, lambda files: with_numpy.run(work, files))
     if name == "numpy-eigenvalues":
-        return Peer(lambda: files, lambda files: with_numpy.run(work, files, with_numpy.by_eigenvalues))
+        return Peer(lambda: files, lambda files: with_numpy.run(work, files, by_eigenvalues))
     if name in TORCH_PRECISIONS:
         return torch_peer(work, files, device, TORCH_PRECISIONS[name], as_gpu)
     if name == "jax":

@@ -2,11 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from works import Work
 
+Array = NDArray[Any]
 Values = NDArray[np.float32]
 
 #: The layers are not centred, so a tool that skipped centring would disagree.

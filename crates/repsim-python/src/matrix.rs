@@ -8,13 +8,13 @@ use crate::arrays::Array;
 use crate::calls::{parse_name, run_interruptibly, to_exception};
 use crate::settings::Settings;
 
-/// The matrix between the rows of `x` and those of `w`, in f32 unless the precision is f64.
+/// The matrix between the rows of `x` and those of `w`, or else of `x`, in f32 unless the precision is f64.
 #[pyfunction]
 pub fn matrix<'py>(
     py: Python<'py>,
     kind: &str,
     x: Array<'py>,
-    w: Array<'py>,
+    w: Option<Array<'py>>,
     omega: Option<PyReadonlyArray2<f64>>,
     settings: &str,
 ) -> PyResult<Bound<'py, PyAny>> {
@@ -34,8 +34,8 @@ pub fn matrix<'py>(
     }
 
     match settings.precision {
-        Precision::F64 => compute::<f64>(py, &matrix, &x, &w, &settings),
-        _ => compute::<f32>(py, &matrix, &x, &w, &settings),
+        Precision::F64 => compute::<f64>(py, &matrix, &x, w.as_ref(), &settings),
+        _ => compute::<f32>(py, &matrix, &x, w.as_ref(), &settings),
     }
 }
 
@@ -44,14 +44,14 @@ fn compute<'py, T: Float + numpy::Element>(
     py: Python<'py>,
     matrix: &Matrix,
     x: &Array,
-    w: &Array,
+    w: Option<&Array>,
     settings: &Settings,
 ) -> PyResult<Bound<'py, PyAny>> {
     let x = x.activations();
-    let w = w.activations();
+    let w = w.map(Array::activations);
     let progress = None;
     let values = run_interruptibly(py, settings, progress, |options| {
-        repsim::matrix_of::<T>(matrix, x, Some(w), &options)
+        repsim::matrix_of::<T>(matrix, x, w, &options)
     })?;
     Ok(values.into_pyarray(py).into_any())
 }

@@ -1,7 +1,7 @@
 """Score how alike the layers of neural networks are, on CPUs and NVIDIA GPUs.
 
 A layer is a NumPy array or a PyTorch tensor with samples along its first axis. `extract` makes layers from a model,
-`compare` scores one pair of them, and `score` a whole zoo.
+`compare` scores one pair of them, and `score` a whole zoo. `matrix` gives distances and kernels between rows.
 
 `cka`, `procrustes_similarity`, `rdm_similarity` and their kin stand in for the functions of those names in shesha, a
 Python package of similarity measures. The kernel functions stand in for those of prosemble, a Python package for
@@ -12,6 +12,7 @@ from ._compare import compare
 from ._extraction import extract
 from ._gpu import release_gpu_memory
 from ._layers import Extracted, Layer
+from ._matrices import matrix
 from ._native import __version__
 from ._prosemble import (
     batch_gaussian_kernel,
@@ -51,6 +52,7 @@ __all__ = [
     "kernel_distance_squared_per_proto",
     "kernel_distance_squared_relevance",
     "load",
+    "matrix",
     "procrustes_similarity",
     "rdm_similarity",
     "release_gpu_memory",

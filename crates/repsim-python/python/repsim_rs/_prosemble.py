@@ -7,18 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from . import _native
-from ._arrays import as_layer, as_numbers
+from ._arrays import as_numbers
 from ._keywords import checks_keywords, keywords_except
-from ._settings import Size, settings_json
-
-Matrix = NDArray[np.floating[Any]]
-
-#: The kernels' parameters that go to the native module as settings, and the number of axes of each.
-NDIM_OF_PARAMETER = {"sigma": 0, "sigmas": 1, "relevances": 1}
+from ._matrices import Matrix, compute_matrix
+from ._settings import Size
 
 
 @checks_keywords
@@ -69,7 +61,7 @@ def batch_gaussian_kernel(
     Returns:
         An n × m array, in float32 unless `precision` is "f64".
     """
-    return _matrix("gaussian", X, Y, keywords_except(locals(), "X", "Y"))
+    return compute_matrix("gaussian", X, Y, keywords_except(locals(), "X", "Y"))
 
 
 @checks_keywords
@@ -99,7 +91,7 @@ def kernel_distance_squared(
     Returns:
         An n × m array, in float32 unless `precision` is "f64".
     """
-    return _matrix("gaussian-distance-squared", X, Y, keywords_except(locals(), "X", "Y"))
+    return compute_matrix("gaussian-distance-squared", X, Y, keywords_except(locals(), "X", "Y"))
 
 
 @checks_keywords
@@ -129,7 +121,7 @@ def kernel_distance(
     Returns:
         An n × m array, in float32 unless `precision` is "f64".
     """
-    return _matrix("gaussian-distance", X, Y, keywords_except(locals(), "X", "Y"))
+    return compute_matrix("gaussian-distance", X, Y, keywords_except(locals(), "X", "Y"))
 
 
 @checks_keywords
@@ -159,7 +151,7 @@ def kernel_distance_squared_per_proto(
     Returns:
         An n × m array, in float32 unless `precision` is "f64".
     """
-    return _matrix("gaussian-distance-squared", X, W, keywords_except(locals(), "X", "W"))
+    return compute_matrix("gaussian-distance-squared", X, W, keywords_except(locals(), "X", "W"))
 
 
 @checks_keywords
@@ -191,7 +183,7 @@ def kernel_distance_squared_relevance(
     Returns:
         An n × m array, in float32 unless `precision` is "f64".
     """
-    return _matrix("gaussian-distance-squared", X, W, keywords_except(locals(), "X", "W"))
+    return compute_matrix("gaussian-distance-squared", X, W, keywords_except(locals(), "X", "W"))
 
 
 @checks_keywords
@@ -223,14 +215,4 @@ def exponential_kernel_distance_squared(
     """
     options = keywords_except(locals(), "X", "W", "omega_hat")
     omega = as_numbers("omega_hat", omega_hat, ndim=2)
-    return _matrix("exponential-distance-squared", X, W, options, omega)
-
-
-def _matrix(kind: str, X: Any, W: Any, options: dict[str, Any], omega: NDArray[np.float64] | None = None) -> Matrix:
-    """`kind` is as in `repsim matrix`. `options` holds the hardware's keywords and the kernel's parameters."""
-    rows = as_layer("X", X)
-    prototypes = as_layer("W", W)
-    parameters = {
-        name: as_numbers(name, options[name], ndim) for name, ndim in NDIM_OF_PARAMETER.items() if name in options
-    }
-    return _native.matrix(kind, rows, prototypes, omega, settings_json(options | parameters))
+    return compute_matrix("exponential-distance-squared", X, W, options, omega)

@@ -1,38 +1,52 @@
-"""The measures of nearest neighbours in NumPy, except for mutual-knn, which is in with_numpy.py.
+"""The measures of nearest neighbours as an expert would write them in NumPy.
 
 Each layer is searched once. A measure's method then scores one layer, "this layer", against itself and all earlier
 layers at once. "The other layer" is any one of those, and they lie along the first axis of the arrays.
 """
 
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from seeded import Values
-from with_numpy import unit_gram
-from works import Work
+from layers import Layers
+from seeded import Array, Values
 
 # The number of neighbours of each sample.
 K = 10
-Array = NDArray[Any]
+
+
+def search(unit_rows: Values) -> tuple[Values, Array]:
+    """The cosines between all rows, and the flat indices of each row's neighbours among them, in any order."""
+    n = len(unit_rows)
+    gram = unit_rows @ unit_rows.T
+    # −2 is below every cosine, so no sample is its own neighbour.
+    np.fill_diagonal(gram, -2)
+    return gram, np.argpartition(gram, n - K)[:, n - K :] + n * np.arange(n)[:, None]
+
+
+def mutual_knn(layers: Layers) -> Values:
+    """Each layer's neighbours are marked in a flat n × n mask, in which those of the earlier layers are looked up."""
+    n = layers.samples
+    neighbours = np.empty((layers.count, n * K), np.intp)
+    shared = np.full((layers.count, layers.count), n * K, np.float32)
+    for index, rows in enumerate(layers.unit_rows()):
+        neighbours[index] = search(rows)[1].ravel()
+        if index > 0:
+            mask = np.zeros(n * n, bool)
+            mask[neighbours[index]] = True
+            shared[index, :index] = shared[:index, index] = np.count_nonzero(mask.take(neighbours[:index]), axis=1)
+    return shared / np.float32(n * K)
 
 
 class Neighbours:
     """Each layer's neighbours, from the nearest on, as indices into a flat n × n matrix."""
 
-    def __init__(self, work: Work, files: list[Path]) -> None:
-        n = self.n = work.samples
-        self.indices = np.empty((work.count, n, K), np.intp)
-        self.cosines = np.empty((work.count, n, K), np.float32)
-        keeps_grams = work.task == "second-order-cosine"
-        self.grams = np.empty((work.count if keeps_grams else 0, n * n), np.float32)
-        for index, file in enumerate(files):
-            gram = unit_gram(file)
-            # −2 is below every cosine, so no sample is its own neighbour.
-            np.fill_diagonal(gram, -2)
-            indices = np.argpartition(gram, n - K)[:, n - K :] + n * np.arange(n)[:, None]
+    def __init__(self, layers: Layers, keeps_grams: bool) -> None:
+        n = self.n = layers.samples
+        self.indices = np.empty((layers.count, n, K), np.intp)
+        self.cosines = np.empty((layers.count, n, K), np.float32)
+        self.grams = np.empty((layers.count if keeps_grams else 0, n * n), np.float32)
+        for index, rows in enumerate(layers.unit_rows()):
+            gram, indices = search(rows)
             self.indices[index] = np.take_along_axis(indices, np.argsort(-gram.take(indices)), 1)
             self.cosines[index] = gram.take(self.indices[index])
             if keeps_grams:
@@ -120,19 +134,20 @@ def symmetric(count: int, score_earlier: Callable[[int], Array]) -> Values:
     return scores
 
 
-def run(work: Work, files: list[Path]) -> Values:
-    neighbours = Neighbours(work, files)
-    layers = range(work.count)
-    if work.task == "cycle-knn":
-        return np.array([neighbours.cycle_knn(layer) for layer in layers], np.float32)
-    if work.task == "cknna":
-        is_mutual = np.array([neighbours.is_mutual(layer) for layer in layers])
-        scores = symmetric(work.count, lambda layer: neighbours.cknna(layer, is_mutual))
-        scores /= np.sqrt(np.outer(scores.diagonal(), scores.diagonal()))
-        return scores
+def scores(measure: str, layers: Layers) -> Values:
+    if measure == "mutual-knn":
+        return mutual_knn(layers)
+    neighbours = Neighbours(layers, keeps_grams=measure == "second-order-cosine")
+    indices = range(layers.count)
+    if measure == "cycle-knn":
+        return np.array([neighbours.cycle_knn(layer) for layer in indices], np.float32)
+    if measure == "cknna":
+        is_mutual = np.array([neighbours.is_mutual(layer) for layer in indices])
+        hsic = symmetric(layers.count, lambda layer: neighbours.cknna(layer, is_mutual))
+        return np.asarray(hsic / np.sqrt(np.outer(hsic.diagonal(), hsic.diagonal())))
     measures = {
         "jaccard-knn": neighbours.jaccard_knn,
         "rank-similarity": neighbours.rank_similarity,
         "second-order-cosine": neighbours.second_order_cosine,
     }
-    return symmetric(work.count, measures[work.task])
+    return symmetric(layers.count, measures[measure])
