@@ -36,7 +36,10 @@ fn load<A: Element>(file: &Path) -> Result<Array2<A>> {
     let stored = repsim_io::open_one(file)?;
     let mut values = vec![A::zeroed(); stored.samples() * stored.features()];
     stored.read(0..stored.samples(), bytemuck::cast_slice_mut(&mut values))?;
-    Ok(Array2::from_shape_vec((stored.samples(), stored.features()), values)?)
+    Ok(Array2::from_shape_vec(
+        (stored.samples(), stored.features()),
+        values,
+    )?)
 }
 
 impl Case {
@@ -58,7 +61,9 @@ impl Case {
     fn matrix(&self, kind: Kind) -> Result<Matrix> {
         let matrix = Matrix::new(kind);
         Ok(match kind {
-            Kind::Gaussian | Kind::GaussianDistance | Kind::GaussianDistanceSquared => matrix.sigma(self.sigma),
+            Kind::Gaussian | Kind::GaussianDistance | Kind::GaussianDistanceSquared => {
+                matrix.sigma(self.sigma)
+            }
             Kind::ExponentialDistanceSquared => {
                 matrix.omega(Layer::new(repsim_io::open_one(&self.omega)?).to_array()?)
             }
@@ -72,7 +77,8 @@ impl Case {
         let options = Options::new();
         if let Ok(kind) = self.task.parse() {
             let matrix = self.matrix(kind)?;
-            let entries = self.time(|| repsim::matrix::<f32, A>(&matrix, layers[0], Some(layers[1]), &options))?;
+            let entries =
+                self.time(|| repsim::matrix::<f32, A>(&matrix, layers[0], Some(layers[1]), &options))?;
             return Ok(entries.into_iter().map(f64::from).collect());
         }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use repsim_engine::{Control, Hardware, Notify, Request};
+use repsim_engine::{Control, Hardware, Request};
 
 use crate::{Bootstrap, Device, Error, Event, Folds, Measure, Permutations, Precision, Result};
 
@@ -27,34 +27,34 @@ pub struct Options {
     pub(crate) subjects: bool,
     pub(crate) tile: Option<usize>,
     seed: Option<u64>,
-    watcher: Option<Watcher>,
+    watcher: Option<Callback<dyn Fn(&Event) + Send + Sync>>,
     stop: Option<Arc<AtomicBool>>,
+    while_waiting: Option<Callback<dyn Fn() + Send + Sync>>,
     checkpoint_every: Option<Duration>,
 }
 
-/// The event handler that [`Options::on_event`] was given. `AssertUnwindSafe` keeps [`Options`] usable within
-/// `catch_unwind`.
-struct Watcher {
-    notify: AssertUnwindSafe<Notify>,
-}
+/// A function that the caller has given. `AssertUnwindSafe` keeps [`Options`] usable within `catch_unwind`.
+struct Callback<F: ?Sized>(AssertUnwindSafe<Arc<F>>);
 
-impl Watcher {
-    fn new(notify: Notify) -> Self {
-        Self {
-            notify: AssertUnwindSafe(notify),
-        }
+impl<F: ?Sized> Callback<F> {
+    fn new(function: Arc<F>) -> Self {
+        Self(AssertUnwindSafe(function))
+    }
+
+    fn function(&self) -> Arc<F> {
+        Arc::clone(&self.0)
     }
 }
 
-impl Clone for Watcher {
+impl<F: ?Sized> Clone for Callback<F> {
     fn clone(&self) -> Self {
-        Self::new(Arc::clone(&self.notify))
+        Self::new(self.function())
     }
 }
 
-impl fmt::Debug for Watcher {
+impl<F: ?Sized> fmt::Debug for Callback<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad("Watcher")
+        f.pad("Callback")
     }
 }
 
@@ -194,7 +194,14 @@ impl Options {
 
     /// Has `watch` called with progress, notes and warnings, on any thread.
     pub fn on_event(mut self, watch: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.watcher = Some(Watcher::new(Arc::new(watch)));
+        self.watcher = Some(Callback::<dyn Fn(&Event) + Send + Sync>::new(Arc::new(watch)));
+        self
+    }
+
+    /// Has `poll` called on the calling thread, about 20 times a second, while other threads do the work. It is for a
+    /// check that only that thread can make, such as an interpreter's check for Ctrl-C.
+    pub fn while_waiting(mut self, poll: impl Fn() + Send + Sync + 'static) -> Self {
+        self.while_waiting = Some(Callback::<dyn Fn() + Send + Sync>::new(Arc::new(poll)));
         self
     }
 
@@ -226,8 +233,10 @@ impl Options {
     /// The event handler, the stop flag and the time between checkpoints, as the engine takes them.
     pub(crate) fn control(&self) -> Control {
         let stop = self.stop.clone().unwrap_or_default();
-        let notify = self.watcher.as_ref().map(|watcher| Arc::clone(&watcher.notify));
-        Control::new(stop, notify, self.checkpoint_every)
+        let notify = self.watcher.as_ref().map(Callback::function);
+        let mut control = Control::new(stop, notify, self.checkpoint_every);
+        control.while_waiting = self.while_waiting.as_ref().map(Callback::function);
+        control
     }
 
     /// What the engine is asked for: each of `measures` once, under these options.

@@ -35,6 +35,7 @@ pub struct Run<'a> {
     pub(crate) options: Options,
     out: Option<PathBuf>,
     extend: bool,
+    hashes_layers: bool,
 }
 
 impl<'a> Run<'a> {
@@ -46,6 +47,7 @@ impl<'a> Run<'a> {
             options: Options::new(),
             out: None,
             extend: false,
+            hashes_layers: true,
         }
     }
 
@@ -72,6 +74,13 @@ impl<'a> Run<'a> {
     /// options. The folder's scores are kept, and it opens with its old results until the new results are complete.
     pub fn extend(mut self, extend: bool) -> Self {
         self.extend = extend;
+        self
+    }
+
+    /// Sets whether the results of a run without a folder record a hash of each layer's values, as they do by default.
+    /// That takes a little time. It is needed only to [extend](Self::extend) the results after they are saved.
+    pub fn hash_layers(mut self, hashes_layers: bool) -> Self {
+        self.hashes_layers = hashes_layers;
         self
     }
 
@@ -122,6 +131,7 @@ impl<'a> Run<'a> {
             request: self.options.request(&self.measures),
             tile: self.options.tile,
             extend: self.extend,
+            hashes_layers: self.hashes_layers,
         })
     }
 

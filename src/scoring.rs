@@ -40,6 +40,7 @@ fn score_zoo(zoo: &Zoo, measures: &[Measure], options: &Options) -> Result<Vec<S
     let results = Run::new(zoo)
         .measures(measures.iter().copied())
         .options(options.clone())
+        .hash_layers(false)
         .score()?;
     results
         .measures()

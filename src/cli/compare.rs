@@ -51,7 +51,10 @@ impl Compare {
         let zoo = builder.open_pair(&self.x, &self.y)?;
 
         let options = console.show_events_and_stop_on_signal(options)?;
-        let run = Run::new(&zoo).measures(self.measures.chosen()).options(options);
+        let run = Run::new(&zoo)
+            .measures(self.measures.chosen())
+            .options(options)
+            .hash_layers(false);
         let scores = match self.compat {
             Some(Compat::Shesha) => run.score_as_shesha()?,
             None => scores_of_pair(&run.score()?)?,

@@ -171,6 +171,7 @@ fn assert_finishes_in_short_attempts(measure: Measure, bootstrap: Option<Bootstr
         request,
         tile: Some(16),
         extend: false,
+        hashes_layers: false,
     };
     let hardware = Hardware {
         device: Device::Cpu,

@@ -1,11 +1,12 @@
 //! How a caller watches a run and stops it.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, Layer, Result, Warning};
+use crate::stop::fail_if_set;
+use crate::{Layer, Result, Warning};
 
 /// News from a run.
 #[derive(Clone, Debug)]
@@ -30,6 +31,9 @@ pub enum Event {
 /// Takes events, on any thread.
 pub type Notify = Arc<dyn Fn(&Event) + Send + Sync>;
 
+/// Is called on the caller's thread, now and then, while other threads do the work.
+pub type WhileWaiting = Arc<dyn Fn() + Send + Sync>;
+
 /// How a caller watches and stops one run. The default does neither.
 #[derive(Default)]
 pub struct Control {
@@ -37,24 +41,19 @@ pub struct Control {
     notify: Option<Notify>,
     /// The time between checkpoints, or `None` for the default.
     pub checkpoint_every: Option<Duration>,
+    /// What the caller's thread does meanwhile, if anything.
+    pub while_waiting: Option<WhileWaiting>,
     warned: Mutex<HashSet<Warning>>,
 }
 
-fn fail_if_stopped(stop: &AtomicBool) -> Result<()> {
-    if stop.load(Ordering::Relaxed) {
-        Err(Error::new(ErrorKind::Interrupted, "stopped on request"))
-    } else {
-        Ok(())
-    }
-}
-
 impl Control {
-    /// Once `stop` is set, the run saves its finished work and fails with [`ErrorKind::Interrupted`].
+    /// Once `stop` is set, the run saves its finished work and fails with [`Interrupted`](crate::ErrorKind::Interrupted).
     pub fn new(stop: Arc<AtomicBool>, notify: Option<Notify>, checkpoint_every: Option<Duration>) -> Self {
         Self {
             stop,
             notify,
             checkpoint_every,
+            while_waiting: None,
             warned: Mutex::default(),
         }
     }
@@ -103,15 +102,27 @@ impl Control {
         }
     }
 
+    /// Tells the caller that its thread is waiting for the work.
+    pub fn waiting(&self) {
+        if let Some(while_waiting) = &self.while_waiting {
+            while_waiting();
+        }
+    }
+
+    /// The flag that stops the run.
+    pub fn stop_flag(&self) -> Arc<AtomicBool> {
+        self.stop.clone()
+    }
+
     /// Fails once the run has been asked to stop.
     pub fn check(&self) -> Result<()> {
-        fail_if_stopped(&self.stop)
+        fail_if_set(&self.stop)
     }
 
     /// The layer, with reads that fail once the run is stopped. So a long computation ends at its next read.
     pub fn stoppable<'a>(&self, layer: &Layer<'a>) -> Layer<'a> {
         let stop = self.stop.clone();
-        layer.guarded(move || fail_if_stopped(&stop))
+        layer.guarded(move || fail_if_set(&stop))
     }
 }
 

@@ -175,4 +175,9 @@ impl<F: Fn() -> Result<()> + Send + Sync> Source for CheckedBeforeRead<'_, F> {
         (self.check)()?;
         self.layer.read(rows, out)
     }
+
+    fn in_place(&self, rows: Range<usize>) -> Result<Option<&[u8]>> {
+        (self.check)()?;
+        self.layer.in_place(rows)
+    }
 }

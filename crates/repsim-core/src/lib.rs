@@ -15,11 +15,12 @@ mod precision;
 mod random;
 mod slots;
 mod source;
+pub mod stop;
 mod tile;
 mod views;
 
 pub use backend::Backend;
-pub use control::{Control, Event, Notify, Step};
+pub use control::{Control, Event, Notify, Step, WhileWaiting};
 pub use design::{Design, RowOrder, numbered, rows_by_label};
 pub use error::{Error, ErrorKind, Result};
 pub use layer::{Identity, Layer};
@@ -33,5 +34,5 @@ pub use operand::{
 pub use precision::Precision;
 pub use random::{draws, shuffled};
 pub use slots::{Slots, pair_index};
-pub use source::{Dtype, Element, Source};
+pub use source::{Dtype, Element, Source, widen_f16};
 pub use tile::Tile;

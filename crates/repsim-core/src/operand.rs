@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Identity, Layer, Metric, Precision, Undefined};
 
+/// The multiplier of Fibonacci hashing: 2⁶⁴ over the golden ratio.
+const FIBONACCI_HASH: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// What is done to each row first, in f64. It turns cosine and correlation into Euclidean distances.
 ///
 /// The result depends on the row's values alone, so equal rows stay equal. Sums are taken after
@@ -72,9 +75,8 @@ pub fn scale_for(peak: f64) -> f64 {
 
 /// A fixed, pseudo-random number in [0, 1) for each column. A row's dot product with these weights is its *probe*,
 /// which serves as a hash of the row.
+#[inline]
 pub fn probe_weight(column: usize) -> f64 {
-    const FIBONACCI_HASH: u64 = 0x9e37_79b9_7f4a_7c15;
-
     let mixed = (column as u64 + 1).wrapping_mul(FIBONACCI_HASH);
     let hash = (mixed ^ (mixed >> 32)).wrapping_mul(FIBONACCI_HASH);
     // The top 53 bits, which an f64 holds exactly, as a fraction.
@@ -116,7 +118,8 @@ pub struct Survey {
 impl Survey {
     /// The largest |y − `shift`|. It is 0 for a constant layer.
     pub fn peak(&self) -> f64 {
-        self.peaks.iter().copied().fold(0.0, f64::max)
+        // No peak is negative or NaN, so they sort as their bits do, and a maximum of integers is quicker.
+        f64::from_bits(self.peaks.iter().map(|peak| peak.to_bits()).max().unwrap_or(0))
     }
 
     /// Σ‖z − `mean`‖² over the rows: the trace of the centred Gram matrix. It equals Σz·z − Σz·`mean`.
@@ -160,9 +163,55 @@ impl Survey {
         (0..self.squared_norms.len()).map(first_equal).collect()
     }
 
+    /// How many rows equal an earlier one.
+    pub fn duplicate_rows(&self) -> usize {
+        if !self.may_have_equal_rows() {
+            return 0;
+        }
+        let first_equal_rows = self.first_equal_rows().into_iter().enumerate();
+        first_equal_rows.filter(|(row, first)| row != first).count()
+    }
+
+    /// Whether two rows have the same norm. Most layers have no such rows, and this shows it several times as fast as
+    /// a hash table does. Each norm sets one bit of a table, and only the norms that share a bit are compared.
+    fn may_have_equal_rows(&self) -> bool {
+        const BITS_PER_ROW: usize = 32;
+
+        let table_bits = (BITS_PER_ROW * self.squared_norms.len())
+            .next_power_of_two()
+            .max(64);
+        let place_of = |norm: f64| {
+            let bit = (norm.to_bits().wrapping_mul(FIBONACCI_HASH) >> (64 - table_bits.ilog2())) as usize;
+            (bit / 64, 1u64 << (bit % 64))
+        };
+        let mut seen = vec![0; table_bits / 64];
+        let mut seen_again = vec![0; table_bits / 64];
+        for &norm in &self.squared_norms {
+            let (word, bit) = place_of(norm);
+            seen_again[word] |= seen[word] & bit;
+            seen[word] |= bit;
+        }
+
+        let shares_bit = |norm: &&f64| {
+            let (word, bit) = place_of(**norm);
+            seen_again[word] & bit != 0
+        };
+        let mut suspects = Vec::from_iter(
+            self.squared_norms
+                .iter()
+                .filter(shares_bit)
+                .map(|norm| norm.to_bits()),
+        );
+        suspects.sort_unstable();
+        suspects.windows(2).any(|pair| pair[0] == pair[1])
+    }
+
     /// Whether each row equals another, for [`Job::repeated`](crate::backend::Job::repeated). It is empty if none does.
     pub fn repeated_rows(&self) -> Vec<bool> {
         let mut repeated = Vec::new();
+        if !self.may_have_equal_rows() {
+            return repeated;
+        }
         for (row, first) in self.first_equal_rows().into_iter().enumerate() {
             if row != first {
                 // The list stays empty until the first repeat is found.
@@ -210,6 +259,9 @@ pub struct Recipe {
     pub shift: Vec<f64>,
     /// One per column.
     pub scale: Vec<f64>,
+    /// Whether a back end may round the operand's rows to [16-bit integers](crate::backend::integers) instead, in a tile
+    /// whose two operands both allow it.
+    pub allows_integers: bool,
     /// Tells this recipe from every other.
     pub identity: Identity,
 }
@@ -221,6 +273,7 @@ impl Recipe {
             norm,
             scale: vec![scale; shift.len()],
             shift,
+            allows_integers: false,
             identity: Identity::default(),
         }
     }

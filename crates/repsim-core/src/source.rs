@@ -50,7 +50,7 @@ impl Dtype {
 /// Converts an f16's bits to f32. It has no branches or calls, so a loop over it vectorises, unlike a loop over
 /// the `half` crate's conversion.
 #[inline(always)]
-fn widen_f16(bits: u16) -> f32 {
+pub fn widen_f16(bits: u16) -> f32 {
     // An f16 has a sign bit, 5 bits of exponent and 10 of mantissa. An f32 has a sign bit, 8 and 23.
     let sign = u32::from(bits & 0x8000) << 16;
     let magnitude = u32::from(bits & 0x7fff);
@@ -98,6 +98,11 @@ pub trait Source: Send + Sync {
     /// Copies `rows` into `out`, which has exactly their size: row-major, little-endian.
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()>;
 
+    /// The bytes that [`Source::read`] would copy, if they lie in memory just so.
+    fn in_place(&self, _rows: Range<usize>) -> Result<Option<&[u8]>> {
+        Ok(None)
+    }
+
     /// Whether it holds the square matrix of the distances between its samples, in place of activations.
     fn is_rdm(&self) -> bool {
         false
@@ -110,10 +115,14 @@ pub trait Source: Send + Sync {
 
     /// Reads `rows` as f64.
     fn read_f64(&self, rows: Range<usize>) -> Result<Vec<f64>> {
-        let mut bytes = vec![0; rows.len() * self.row_bytes()];
         let mut values = vec![0.0; rows.len() * self.features()];
-        self.read(rows, &mut bytes)?;
-        self.dtype().decode(&bytes, &mut values);
+        if let Some(bytes) = self.in_place(rows.clone())? {
+            self.dtype().decode(bytes, &mut values);
+        } else {
+            let mut bytes = vec![0; rows.len() * self.row_bytes()];
+            self.read(rows, &mut bytes)?;
+            self.dtype().decode(&bytes, &mut values);
+        }
         Ok(values)
     }
 }
@@ -134,6 +143,15 @@ where
 
     fn dtype(&self) -> Dtype {
         S::Elem::DTYPE
+    }
+
+    fn in_place(&self, rows: Range<usize>) -> Result<Option<&[u8]>> {
+        let features = self.features();
+        let bytes_of_rows = |values| {
+            let values: &[S::Elem] = values;
+            bytemuck::cast_slice(&values[rows.start * features..rows.end * features])
+        };
+        Ok(self.as_slice().map(bytes_of_rows))
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {

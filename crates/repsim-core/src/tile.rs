@@ -14,6 +14,22 @@ pub struct Tile {
 }
 
 impl Tile {
+    /// Cuts it into tiles of up to `height` rows, whose entries follow each other as they do here. None is empty.
+    pub fn bands(&self, height: usize) -> impl Iterator<Item = Self> + use<> {
+        let Self { rows, cols, upper } = self.clone();
+        let band_from = move |top: usize| Self {
+            rows: top..rows.end.min(top + height),
+            // A band of an upper triangle starts on the diagonal, like the tile.
+            cols: if upper { top } else { cols.start }..cols.end,
+            upper,
+        };
+        self.rows
+            .clone()
+            .step_by(height)
+            .map(band_from)
+            .filter(|band| !band.is_empty())
+    }
+
     /// Every pair of `rows` × `cols`.
     pub fn full(rows: Range<usize>, cols: Range<usize>) -> Self {
         Self {

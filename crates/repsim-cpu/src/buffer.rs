@@ -1,101 +1,77 @@
-//! Zeroed, aligned memory for stacks and scratch.
+//! Aligned memory for stacks and scratch.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
-use memmap2::MmapMut;
-use repsim_core::{Error, Result};
+use repsim_core::Result;
 
-/// The bytes in a cache line, and in the widest vector register.
-pub const CACHE_LINE: usize = 64;
+use crate::kept;
+use crate::memory::Memory;
 
-/// A buffer of at least this many bytes is mapped from the system. A smaller one comes from the heap.
-const MIN_MAPPED_BYTES: usize = 1 << 20;
-
-/// Zeroed memory that is aligned for any vector.
+/// Values that are aligned for any vector. Their memory may be [kept](crate::kept) for a later buffer.
 pub struct Buffer<T> {
+    /// It may be longer than `byte_count`.
     memory: Memory,
+    byte_count: usize,
     element: PhantomData<T>,
 }
 
-enum Memory {
-    /// A small allocation, of which only the `aligned` part is used.
-    Heap { bytes: Vec<u8>, aligned: Range<usize> },
-    /// Straight from the system, so that it can have huge pages and leaves the resident set when dropped.
-    Mapped(MmapMut),
-}
-
-impl Memory {
-    fn heap(byte_count: usize) -> Self {
-        let bytes = vec![0; byte_count + CACHE_LINE];
-        // The distance from the allocation's address up to the next multiple of a cache line.
-        let start = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-        Self::Heap {
-            bytes,
-            aligned: start..start + byte_count,
-        }
-    }
-
-    fn mapped(byte_count: usize) -> Result<Self> {
-        let map = MmapMut::map_anon(byte_count).map_err(|cause| {
-            Error::failure(format!(
-                "cannot allocate {byte_count} bytes: {cause}; lower ⟦memory⟧"
-            ))
-        })?;
-        // Only a hint: the memory works without it.
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
-        Ok(Self::Mapped(map))
-    }
-}
-
 impl<T: Pod> Buffer<T> {
+    /// Zeros.
     pub fn new(len: usize) -> Result<Self> {
-        let bytes = len.saturating_mul(size_of::<T>());
-        let memory = if bytes < MIN_MAPPED_BYTES {
-            Memory::heap(bytes)
-        } else {
-            Memory::mapped(bytes)?
+        Self::allocate(len, |reused| reused.fill(0))
+    }
+
+    /// Any values, for a caller that writes each before it reads it.
+    pub fn unspecified(len: usize) -> Result<Self> {
+        Self::allocate(len, |_| {})
+    }
+
+    fn allocate(len: usize, prepare_reused: impl FnOnce(&mut [u8])) -> Result<Self> {
+        let byte_count = len.saturating_mul(size_of::<T>());
+        let memory = match kept::take(byte_count) {
+            Some(mut memory) => {
+                prepare_reused(&mut memory[..byte_count]);
+                memory
+            }
+            None => Memory::zeroed(byte_count)?,
         };
         Ok(Self {
             memory,
+            byte_count,
             element: PhantomData,
         })
+    }
+
+    /// `len` unspecified values from the buffer in `slot`, which is made or replaced if it has fewer.
+    pub fn at_least(slot: &mut Option<Self>, len: usize) -> Result<&mut [T]> {
+        let buffer = match slot.take().filter(|buffer| buffer.len() >= len) {
+            Some(buffer) => buffer,
+            None => Self::unspecified(len)?,
+        };
+        Ok(&mut slot.insert(buffer)[..len])
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        kept::give(std::mem::replace(&mut self.memory, Memory::EMPTY));
     }
 }
 
 impl<T: Pod> Deref for Buffer<T> {
     type Target = [T];
 
+    #[inline(always)]
     fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(match &self.memory {
-            Memory::Heap { bytes, aligned } => &bytes[aligned.clone()],
-            Memory::Mapped(map) => map,
-        })
+        bytemuck::cast_slice(&self.memory[..self.byte_count])
     }
 }
 
 impl<T: Pod> DerefMut for Buffer<T> {
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(match &mut self.memory {
-            Memory::Heap { bytes, aligned } => &mut bytes[aligned.clone()],
-            Memory::Mapped(map) => map,
-        })
-    }
-}
-
-/// Makes the first writes to a large, fresh array quicker. It is only a hint, and the memory works without it.
-pub fn ask_for_huge_pages<T: Pod>(values: &mut [T]) {
-    #[cfg(target_os = "linux")]
-    {
-        const HUGE_PAGE: usize = 2 << 20;
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
-        let page_boundary = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
-        let (pages, _) = bytes[page_boundary..].as_chunks_mut::<HUGE_PAGE>();
-        if !pages.is_empty() {
-            // SAFETY: the pages lie in the array, and this advice leaves their contents as they are.
-            unsafe { libc::madvise(pages.as_mut_ptr().cast(), size_of_val(pages), libc::MADV_HUGEPAGE) };
-        }
+        bytemuck::cast_slice_mut(&mut self.memory[..self.byte_count])
     }
 }

@@ -3,27 +3,19 @@
 //! [`Epilogue`] and [`Curve`] give the formulas, in which g is a dot product, s a squared distance and t a Gaussian's
 //! exponent. A `gain` is a constant factor.
 
-use repsim_core::backend::{Curve, Epilogue, GaussianForm, exponential_distance};
+use repsim_core::backend::integers::RUN_FEATURES;
+use repsim_core::backend::{Curve, Epilogue, GaussianForm};
 
-use crate::panel::Panel;
+use crate::integers::{RUN_COLUMNS, unpack_run};
+use crate::packing::PackedSamples;
 use crate::real::Real;
 use crate::simd::STRIP;
-
-/// One operand of a tile, packed.
-#[derive(Clone, Copy)]
-pub struct Side<'a, T> {
-    pub panel: &'a Panel<T>,
-    /// The sample in the panel's first row.
-    pub first_sample: usize,
-    /// Each panel row's squared norm. It is empty unless distances are needed.
-    pub squared_norms: &'a [T],
-}
 
 /// Part of a tile's row. It pairs row `i` of the left panel with the right panel's rows from `first_j` on.
 #[derive(Clone, Copy)]
 pub struct RowPart<'a, T> {
-    pub left: Side<'a, T>,
-    pub right: Side<'a, T>,
+    pub left: &'a PackedSamples<T>,
+    pub right: &'a PackedSamples<T>,
     pub i: usize,
     pub first_j: usize,
 }
@@ -99,13 +91,29 @@ fn apply_curve<T: Real>(curve: Curve, part: RowPart<T>, squared_distances: &mut 
         }
         Curve::Exponential { left, right, gain } => {
             // `left` and `right` have an exponent for each sample: a and b in the curve's formula.
-            let a = left[part.left_sample()];
+            let root = |exponent: f64| 1.0 / (exponent / 2.0).decay().exp;
+            let left_root = root(left[part.left_sample()]);
             let b_values = &right[part.first_right_sample()..];
             for ((out, s), &b) in out.iter_mut().zip(&*squared_distances).zip(b_values) {
-                *out = T::from_f64(exponential_distance(a, b, s.to_f64() * gain));
+                *out = T::from_f64(exponential_distance(left_root, root(b), s.to_f64() * gain));
             }
         }
     }
+}
+
+/// exp(u·u) + exp(v·v) − 2·exp(u·v), from the square roots of the first two terms and s = ‖u − v‖².
+#[inline(always)]
+fn exponential_distance(left_root: f64, right_root: f64, s: f64) -> f64 {
+    // exp(u·v) is the product of the roots and exp(−s/2). In this form neither term is negative, so they cannot cancel.
+    let one_minus_exp = (s / 2.0).decay().one_minus_exp;
+    // The roots may be infinite, so neither ∞ − ∞ nor 0·∞ may be used.
+    let gap = if left_root == right_root {
+        0.0
+    } else {
+        left_root - right_root
+    };
+    let distance = gap * gap + 2.0 * (left_root.min(right_root) * one_minus_exp) * left_root.max(right_root);
+    if one_minus_exp == 0.0 { 0.0 } else { distance }
 }
 
 /// Writes `form` of each exponent t to `out`. [`Real::decay`] gives exp(−t) and 1 − exp(−t).
@@ -161,25 +169,53 @@ fn products_to_squared_distances<T: Real>(close_ratio: T, part: RowPart<T>, valu
         if *value < close_ratio * (left_squared_norm + right_squared_norm) {
             if cached_strip != Some(j / STRIP) {
                 cached_strip = Some(j / STRIP);
-                exact = exact_squared_distances(left.panel.strip_of(i), i % STRIP, right.panel.strip_of(j));
+                exact = exact_squared_distances(left, i, right, j);
             }
             *value = exact[j % STRIP];
         }
     }
 }
 
-/// The squared distance Σₖ(xₖ − wₖ)² from the row x at `left_lane` of the `left` strip to every row w of the `right`
-/// strip. The rows w lie in the lanes of a vector, so all of them cost what one does.
+/// The squared distance Σₖ(xₖ − wₖ)² from row `i` of `left` to every row w of the strip of `right` that holds row `j`.
+/// The rows w lie in the lanes of a vector, so all of them cost what one does.
 #[inline(always)]
 fn exact_squared_distances<T: Real>(
+    left: &PackedSamples<T>,
+    i: usize,
+    right: &PackedSamples<T>,
+    j: usize,
+) -> [T; STRIP] {
+    let left_strip = left.panel.strip_of(i);
+    let right_strip = right.panel.strip_of(j);
+    let mut totals = [0.0; STRIP];
+    if left.holds_pairs {
+        let mut runs = [[[0.0; STRIP]; RUN_FEATURES]; 2];
+        let [left_run, right_run] = &mut runs;
+        for (left, right) in left_strip
+            .chunks(RUN_COLUMNS)
+            .zip(right_strip.chunks(RUN_COLUMNS))
+        {
+            let left = unpack_run(bytemuck::cast_slice(left), left_run);
+            let right = unpack_run(bytemuck::cast_slice(right), right_run);
+            add_squared_differences(left, i % STRIP, right, &mut totals);
+        }
+    } else {
+        add_squared_differences(left_strip, i % STRIP, right_strip, &mut totals);
+    }
+    totals.map(T::from_f64)
+}
+
+/// Adds the squared differences between the row at `left_lane` of the `left` strip and each row of the `right` strip.
+#[inline(always)]
+fn add_squared_differences<T: Real>(
     left: &[[T; STRIP]],
     left_lane: usize,
     right: &[[T; STRIP]],
-) -> [T; STRIP] {
+    totals: &mut [f64; STRIP],
+) {
     // Terms summed in the wide type before they are added in f64.
     const CHUNK: usize = 64;
 
-    let mut totals = [0.0; STRIP];
     for (left, right) in left.chunks(CHUNK).zip(right.chunks(CHUNK)) {
         let mut sums = [T::ZERO; STRIP];
         for (x, w) in left.iter().zip(right) {
@@ -192,5 +228,4 @@ fn exact_squared_distances<T: Real>(
             totals[lane] += sums[lane].to_f64();
         }
     }
-    totals.map(T::from_f64)
 }

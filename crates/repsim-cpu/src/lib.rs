@@ -17,15 +17,21 @@ mod bitmask;
 mod buffer;
 mod counting;
 mod cross;
+mod cross_norms;
 mod digits;
 pub mod eigen;
 mod epilogue;
 mod gather;
+mod gram;
+mod integers;
+mod kept;
 mod kernelise;
+mod memory;
 mod multiplier;
 mod nearest;
 mod nuclear;
 mod operations;
+mod packing;
 mod panel;
 mod parallel;
 mod partial_sort;
@@ -46,7 +52,8 @@ mod weighted;
 
 use repsim_core::Precision;
 
-pub use buffer::ask_for_huge_pages;
+pub use kept::keep_freed_buffers;
+pub use memory::ask_for_huge_pages;
 pub use simd::Isa;
 use stack::Stack;
 
@@ -57,6 +64,13 @@ pub struct Cpu {
     /// The budget for working memory, in bytes.
     scratch_bytes: u64,
     isa: Isa,
+}
+
+/// How the threads are shared between an outer loop over tasks and each task's inner loops.
+#[derive(Clone, Copy)]
+struct Sharing {
+    tasks_at_once: usize,
+    threads_per_task: usize,
 }
 
 impl Cpu {
@@ -78,6 +92,44 @@ impl Cpu {
     fn concurrency(&self, tasks: usize, bytes_per_task: usize) -> usize {
         let within_budget = (self.scratch_bytes / bytes_per_task.max(1) as u64) as usize;
         tasks.min(rayon::current_num_threads()).min(within_budget).max(1)
+    }
+
+    /// Shares the threads and the budget among `tasks`, each of which has an inner loop. The budget goes first to tasks that
+    /// run at once, and what is left to the threads within each.
+    fn share(&self, tasks: usize, bytes_per_task: usize, bytes_per_thread: usize) -> Sharing {
+        /// With this many tasks for each thread, little time is lost while the last tasks finish.
+        const MANY_TASKS: usize = 4;
+
+        let threads = rayon::current_num_threads();
+        let tasks_at_once = self.concurrency(tasks, bytes_per_task + bytes_per_thread);
+        if tasks_at_once == threads && tasks >= MANY_TASKS * threads {
+            return Sharing {
+                tasks_at_once,
+                threads_per_task: 1,
+            };
+        }
+        // A thread that has run out of tasks helps with another's. It works on one task at a time, so if the budget has
+        // room for all threads, each task may use them all.
+        let threads_in_all = self
+            .less_scratch(tasks_at_once * bytes_per_task)
+            .threads_within_budget(bytes_per_thread);
+        let threads_per_task = if threads_in_all == threads {
+            threads
+        } else {
+            (threads_in_all / tasks_at_once).max(1)
+        };
+        Sharing {
+            tasks_at_once,
+            threads_per_task,
+        }
+    }
+
+    /// This back end, once `bytes` of its budget are taken.
+    fn less_scratch(self, bytes: usize) -> Self {
+        Self {
+            scratch_bytes: self.scratch_bytes.saturating_sub(bytes as u64),
+            ..self
+        }
     }
 
     /// How many of `tasks` may run at once, if they need no working memory. It is at least 1.

@@ -24,12 +24,12 @@ pub struct NuclearScratch {
 }
 
 impl NuclearScratch {
-    /// Scratch for matrices with no side longer than `max_side`.
-    pub fn new(cpu: &Cpu, max_side: usize) -> Result<Self> {
+    /// Scratch for matrices whose shorter and longer sides are at most these.
+    pub fn new(cpu: &Cpu, short_side: usize, long_side: usize) -> Result<Self> {
         Ok(Self {
-            panel: Panel::new(max_side, max_side)?,
-            gram: Buffer::new(max_side * max_side)?,
-            reduction: Reduction::for_eigenvalues(cpu.isa, max_side)?,
+            panel: Panel::new(short_side, long_side)?,
+            gram: Buffer::unspecified(short_side * short_side)?,
+            reduction: Reduction::for_eigenvalues(cpu.isa, short_side)?,
         })
     }
 
@@ -47,7 +47,8 @@ impl NuclearScratch {
         let size = rows.min(cols);
         let gram = &mut self.gram[..size * size];
         gram.fill(0.0);
-        add_product(cpu, &self.panel, &self.panel, Keep::LOWER_TRIANGLE, gram, threads)?;
+        let strips = self.panel.strips();
+        add_product(cpu, strips, strips, Keep::LOWER_TRIANGLE, gram, threads)?;
 
         let tridiagonal = self.reduction.reduce(gram, size)?;
         if let Some(norm) = eigen::sum_of_roots(&tridiagonal) {
@@ -115,7 +116,7 @@ mod tests {
     #[test]
     fn it_matches_a_singular_value_decomposition() {
         let cpu = Cpu::new(Precision::F32, 0);
-        let scratch = &mut NuclearScratch::new(&cpu, 210).unwrap();
+        let scratch = &mut NuclearScratch::new(&cpu, 203, 210).unwrap();
         assert_matches_svd(scratch, "scrambled", scrambled);
         assert_matches_svd(scratch, "decaying", |i, j| {
             scrambled(i, j) * 0.8f64.powi((i + j) as i32)

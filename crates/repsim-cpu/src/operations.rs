@@ -9,8 +9,8 @@ use repsim_core::{Flaw, Layer, Operand, Precision, Result, RowNorm, Slots, Surve
 
 use crate::stack::Stack as CpuStack;
 use crate::{
-    Cpu, accumulate, cross, digits, gather, kernelise, nearest, parallel, rank, shuffler, survey, tile,
-    weighted,
+    Cpu, accumulate, cross, cross_norms, digits, gather, gram, kernelise, nearest, parallel, rank, shuffler,
+    survey, tile, weighted,
 };
 
 /// `with_wide_type!(cpu, f(x))` calls `f::<T>(cpu, x)`, where T is the wide type of the back end's
@@ -93,7 +93,11 @@ impl LayerOps for Cpu {
     }
 
     fn cross(&self, pairs: &[(Operand, Operand)], norm: CrossNorm) -> Result<Vec<f64>> {
-        with_wide_type!(self, cross::norms(pairs, norm))
+        with_wide_type!(self, cross_norms::norms(pairs, norm))
+    }
+
+    fn reduced_products(&self, pairs: &[(Operand, Operand)], reduce: Reduce) -> Result<Vec<Vec<f64>>> {
+        with_wide_type!(self, cross_norms::reduced(pairs, reduce))
     }
 }
 
@@ -112,6 +116,10 @@ impl TileOps for Cpu {
         with_wide_type!(self, tile::fill(placements, tile, &mut stacks, start))
     }
 
+    fn on_host(&self) -> Option<&dyn HostTileOps> {
+        Some(self)
+    }
+
     fn kernelise(
         &self,
         kernels: &[Kernel],
@@ -121,6 +129,23 @@ impl TileOps for Cpu {
     ) -> Result<Vec<f64>> {
         let stack = stack.downcast_mut()?;
         with_wide_type!(self, kernelise::kernelise(kernels, tile, stack, start))
+    }
+}
+
+impl HostTileOps for Cpu {
+    fn fill_in_place(&self, job: Job, tile: &Tile, out: &mut [u8]) -> Result<()> {
+        with_wide_type!(
+            self,
+            tile::fill_in_place(job, tile, bytemuck::cast_slice_mut(out))
+        )
+    }
+
+    fn lower_gram(&self, operand: Operand, samples: Range<usize>) -> Result<Vec<f64>> {
+        with_wide_type!(self, gram::lower_gram(operand, samples))
+    }
+
+    fn multiplies_integers(&self) -> bool {
+        self.precision != Precision::F64 && self.isa.multiplies_pairs()
     }
 }
 

@@ -18,7 +18,9 @@ where
     I: Iterator + Send,
     R: Send,
 {
-    if concurrency == 1 {
+    let (_, most_items) = items.size_hint();
+    let concurrency = concurrency.min(most_items.unwrap_or(usize::MAX));
+    if concurrency <= 1 {
         let mut scratch = new_scratch()?;
         return items.map(|item| work(&mut scratch, item)).collect();
     }
@@ -57,6 +59,31 @@ pub fn for_each<I: Iterator + Send>(
 /// The threads that each task may use for an inner loop, while `concurrency` tasks run at once.
 pub fn threads_per_task(concurrency: usize) -> usize {
     rayon::current_num_threads().div_ceil(concurrency)
+}
+
+/// Scratch that outlives one loop. There are never more of them than threads that have used one at the same time.
+pub struct Spares<S, F> {
+    new_scratch: F,
+    idle: Mutex<Vec<S>>,
+}
+
+impl<S, F: Fn() -> Result<S>> Spares<S, F> {
+    pub fn new(new_scratch: F) -> Self {
+        Self {
+            new_scratch,
+            idle: Mutex::default(),
+        }
+    }
+
+    /// Calls `work` with a scratch that no other thread is using.
+    pub fn lend<R>(&self, work: impl FnOnce(&mut S) -> Result<R>) -> Result<R> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = idle().pop();
+        let mut scratch = spare.map_or_else(&self.new_scratch, Ok)?;
+        let outcome = work(&mut scratch);
+        idle().push(scratch);
+        outcome
+    }
 }
 
 /// Items that several threads take in turn.

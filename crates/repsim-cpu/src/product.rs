@@ -1,11 +1,10 @@
 //! Cuts a product of packed panels into blocks that fit the cache, and adds them up in f64.
 
-use repsim_core::Result;
+use repsim_core::{Result, stop};
 
 use crate::buffer::Buffer;
-use crate::panel::Panel;
 use crate::real::{Real, add_to};
-use crate::simd::{Keep, Product};
+use crate::simd::{Keep, Product, STRIP, Strips};
 use crate::{Cpu, parallel};
 
 /// The shape of a block, which is what one call of the GEMM kernel computes. The block's rows of the left operand and
@@ -16,13 +15,13 @@ pub const BLOCK_COLS: usize = 144;
 /// A bound on what a product takes beside its two panels: one thread's block, and the buffers that rows are read into.
 pub const FIXED_BYTES: usize = 2 << 20;
 
-/// A bound on the rows that a product's two panels have beyond the operands': each is padded to a whole strip, and one
-/// more strip is staged while they are loaded.
-pub const PANEL_PADDING_ROWS: usize = 3 * crate::simd::STRIP;
+/// A bound on the rows that a product's two panels have beyond the operands': each is padded to a whole strip, and a
+/// strip of the layer, which may be in f64, is read while they are loaded.
+pub const PANEL_PADDING_ROWS: usize = 4 * STRIP;
 
 /// A buffer for the products of one block.
 pub fn new_block<T: Real>() -> Result<Buffer<T>> {
-    Buffer::new(BLOCK_ROWS * BLOCK_COLS)
+    Buffer::unspecified(BLOCK_ROWS * BLOCK_COLS)
 }
 
 /// The bytes that [`new_block`] takes.
@@ -30,20 +29,37 @@ pub fn block_bytes<T>() -> usize {
     BLOCK_ROWS * BLOCK_COLS * size_of::<T>()
 }
 
+/// The rows in a band, if `threads` share a product with this many `rows`. Each thread gets several bands if it can, since
+/// one thread's last band keeps the others waiting.
+pub fn band_height(rows: usize, threads: usize) -> usize {
+    const BANDS_PER_THREAD: usize = 4;
+    /// A lower band would wait for the right operand, which every band reads whole.
+    const LEAST_HEIGHT: usize = 3 * STRIP;
+
+    if threads == 1 {
+        return BLOCK_ROWS;
+    }
+    (rows / (BANDS_PER_THREAD * threads))
+        .next_multiple_of(STRIP)
+        .clamp(LEAST_HEIGHT, BLOCK_ROWS)
+}
+
 /// Adds left · rightᵀ to the row-major `matrix`. With [`Keep::Lower`], the entries beyond that triangle may be skipped
 /// or get arbitrary values.
 pub fn add_product<T: Real>(
     cpu: &Cpu,
-    left: &Panel<T>,
-    right: &Panel<T>,
+    left: Strips<T>,
+    right: Strips<T>,
     keep: Keep,
     matrix: &mut [f64],
     threads: usize,
 ) -> Result<()> {
-    let bands = matrix.chunks_mut(BLOCK_ROWS * right.rows()).enumerate();
+    let height = band_height(left.rows, threads);
+    // A lower triangle's last bands are the longest, and the threads end together if they start with those.
+    let bands = matrix.chunks_mut(height * right.rows).enumerate().rev();
     parallel::map_with_scratch(bands, threads, new_block::<T>, |block, (index, band)| {
-        add_band(cpu, left, right, keep, index * BLOCK_ROWS, block, band);
-        Ok(())
+        add_band(cpu, left, right, keep, index * height, block, band);
+        stop::check()
     })?;
     Ok(())
 }
@@ -51,17 +67,17 @@ pub fn add_product<T: Real>(
 /// Adds to `band`, which holds up to [`BLOCK_ROWS`] rows of the product from row `top`.
 fn add_band<T: Real>(
     cpu: &Cpu,
-    left: &Panel<T>,
-    right: &Panel<T>,
+    left: Strips<T>,
+    right: Strips<T>,
     keep: Keep,
     top: usize,
     block: &mut [T],
     band: &mut [f64],
 ) {
-    let width = right.rows();
+    let width = right.rows;
     let rows = top..top + band.len() / width;
     let end_col = match keep {
-        Keep::Lower(margin) => width.min(top + BLOCK_ROWS + margin),
+        Keep::Lower(margin) => width.min(rows.end + margin),
         _ => width,
     };
 
@@ -74,17 +90,22 @@ fn add_band<T: Real>(
             _ => Keep::All,
         };
         let product = Product {
-            left: left.strips().select_rows(rows.clone()),
-            right: right.strips().select_rows(cols.clone()),
-            terms: 0..right.depth(),
+            left: left.select_rows(rows.clone()),
+            right: right.select_rows(cols.clone()),
+            terms: 0..right.depth,
             keep: keep_in_block,
             out: block,
             stride: BLOCK_COLS,
         };
         T::multiply(cpu.isa, product);
 
-        for (sums, products) in band.chunks_exact_mut(width).zip(block.chunks_exact(BLOCK_COLS)) {
-            add_to(&mut sums[cols.clone()], products);
-        }
+        cpu.isa.run(
+            #[inline(always)]
+            || {
+                for (sums, products) in band.chunks_exact_mut(width).zip(block.chunks_exact(BLOCK_COLS)) {
+                    add_to(&mut sums[cols.clone()], products);
+                }
+            },
+        );
     }
 }

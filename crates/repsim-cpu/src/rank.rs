@@ -70,7 +70,7 @@ impl<T: Real> RowScratch<T> {
     fn new(isa: Isa, len: usize, total: u64) -> Result<Self> {
         Ok(Self {
             ranker: Ranker::new(isa, len, total),
-            buckets: Buffer::new(Self::BUCKETS_LEN_IN_ROWS * len)?,
+            buckets: Buffer::unspecified(Self::BUCKETS_LEN_IN_ROWS * len)?,
         })
     }
 

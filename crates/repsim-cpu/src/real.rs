@@ -5,9 +5,9 @@ use std::ops::{Add, AddAssign, Mul, Sub};
 use bytemuck::Pod;
 use repsim_core::backend::keys;
 
-use crate::simd::{Interleave, Multiply};
+use crate::simd::{Interleave, LANES, Lanes, Multiply};
 
-/// The type that products are summed in. For f32, every method is free of branches and calls, so that loops over it
+/// The type that products are summed in. Every method is free of branches and calls, so that loops over it
 /// vectorise.
 pub trait Real:
     Pod
@@ -24,6 +24,12 @@ pub trait Real:
     const ZERO: Self;
 
     const INFINITY: Self;
+    const IS_F64: bool = size_of::<Self>() == size_of::<f64>();
+
+    /// The first eight of `values`, followed by zeros if there are fewer.
+    fn to_lanes<L: Lanes>(values: &[Self]) -> L;
+
+    fn from_lanes<L: Lanes>(lanes: L) -> [Self; LANES];
 
     fn from_f64(value: f64) -> Self;
 
@@ -76,6 +82,16 @@ impl Real for f32 {
     const ZERO: Self = 0.0;
 
     const INFINITY: Self = f32::INFINITY;
+
+    #[inline(always)]
+    fn to_lanes<L: Lanes>(values: &[Self]) -> L {
+        L::from_f32s(values)
+    }
+
+    #[inline(always)]
+    fn from_lanes<L: Lanes>(lanes: L) -> [Self; LANES] {
+        lanes.to_f32s()
+    }
 
     #[inline(always)]
     fn from_f64(value: f64) -> Self {
@@ -176,6 +192,16 @@ impl Real for f64 {
     const INFINITY: Self = f64::INFINITY;
 
     #[inline(always)]
+    fn to_lanes<L: Lanes>(values: &[Self]) -> L {
+        L::from_f64s(values)
+    }
+
+    #[inline(always)]
+    fn from_lanes<L: Lanes>(lanes: L) -> [Self; LANES] {
+        lanes.to_f64s()
+    }
+
+    #[inline(always)]
     fn from_f64(value: f64) -> Self {
         value
     }
@@ -216,11 +242,43 @@ impl Real for f64 {
         KeyRange { min, max }
     }
 
+    /// As for f32, with the constants of f64 and a longer series.
     #[inline(always)]
     fn decay(self) -> Decay<Self> {
+        const MAX_T: f64 = 709.0;
+        const ROUNDER: f64 = 6_755_399_441_055_744.0;
+        const LN_2_HIGH: f64 = 0.693_147_180_369_123_8;
+        const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
+        /// 12!, 11!, …, 2!.
+        const FACTORIALS: [f64; 11] = [
+            479_001_600.0,
+            39_916_800.0,
+            3_628_800.0,
+            362_880.0,
+            40_320.0,
+            5_040.0,
+            720.0,
+            120.0,
+            24.0,
+            6.0,
+            2.0,
+        ];
+
+        let t = if self < MAX_T { self } else { MAX_T };
+        let n_plus_rounder = t * std::f64::consts::LOG2_E + ROUNDER;
+        let n = n_plus_rounder - ROUNDER;
+        let r = (n * LN_2_HIGH - t) + n * LN_2_LOW;
+        let series = FACTORIALS
+            .iter()
+            .fold(1.0 / (13.0 * FACTORIALS[0]), |sum, factorial| {
+                sum * r + 1.0 / factorial
+            });
+
+        let two_to_minus_n = f64::from_bits(1023u64.wrapping_sub(n_plus_rounder.to_bits() & 0x7ff) << 52);
+        let tail = two_to_minus_n * (r + r * r * series);
         Decay {
-            exp: (-self).exp(),
-            one_minus_exp: -(-self).exp_m1(),
+            exp: two_to_minus_n + tail,
+            one_minus_exp: (1.0 - two_to_minus_n) - tail,
         }
     }
 
@@ -319,6 +377,15 @@ mod tests {
             );
         }
 
+        for bits in (1e-300f64.to_bits()..708f64.to_bits()).step_by((1 << 46) + 4099) {
+            let t = f64::from_bits(bits);
+            assert!((t.decay().exp / (-t).exp() - 1.0).abs() < 5e-16, "{t}");
+            assert!(
+                (t.decay().one_minus_exp / -(-t).exp_m1() - 1.0).abs() < 7e-16,
+                "{t}"
+            );
+        }
+        assert_eq!(f64::INFINITY.decay().exp, 0.0);
         assert_eq!(0f32.decay().exp, 1.0);
         assert_eq!(0f32.decay().one_minus_exp, 0.0);
         assert_eq!(f32::INFINITY.decay().exp, 0.0);

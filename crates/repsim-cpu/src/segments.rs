@@ -68,7 +68,7 @@ pub fn sum_over_segments<T: Real>(
     let concurrency = cpu.concurrency(segments.len(), scratch_bytes);
     let new_scratch = || {
         Ok(SegmentScratch {
-            panel: Panel::new(slots.layers(), CHUNK)?,
+            panel: Panel::unspecified(slots.layers(), CHUNK)?,
             multiplier: Multiplier::new(cpu, slots, concurrency)?,
         })
     };

@@ -4,7 +4,8 @@ use bytemuck::Pod;
 use repsim_core::Result;
 use repsim_core::backend::{Purpose, StackedTile};
 
-use crate::buffer::{Buffer, CACHE_LINE};
+use crate::buffer::Buffer;
+use crate::memory::CACHE_LINE;
 
 /// A matrix of wide values in host memory.
 pub struct Stack {
@@ -21,7 +22,7 @@ impl Stack {
         let lines_per_row = (len * value_bytes).div_ceil(CACHE_LINE) | 1;
         let stride = lines_per_row * CACHE_LINE;
         Ok(Self {
-            bytes: Buffer::new(rows * stride)?,
+            bytes: Buffer::unspecified(rows * stride)?,
             stride,
             purpose,
         })

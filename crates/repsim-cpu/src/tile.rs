@@ -6,15 +6,23 @@
 
 use std::ops::Range;
 
-use repsim_core::backend::{Epilogue, Job, Placement, Purpose, share_a_product};
-use repsim_core::{Error, Result, Tile};
+use repsim_core::backend::{Epilogue, HostTileOps, Job, Placement, Purpose, share_a_product};
+use repsim_core::{Error, Result, Tile, stop};
 
-use crate::epilogue::{self, RowPart, Side};
+use crate::buffer::Buffer;
+use crate::epilogue::{self, RowPart};
+use crate::packing::{Format, PackedSamples};
 use crate::panel::Panel;
-use crate::product::{BLOCK_COLS, BLOCK_ROWS, block_bytes, new_block};
+use crate::parallel::Spares;
+use crate::product::{BLOCK_COLS, BLOCK_ROWS, band_height, block_bytes, new_block};
 use crate::real::{Real, round_to_half};
-use crate::simd::{Keep, Product};
+use crate::simd::{Keep, Product, STRIP};
 use crate::{Cpu, Stack, parallel};
+
+/// With up to this many features, the epilogues take about as long as the product. They are quicker on long rows, so the
+/// blocks are then this wide, and lower.
+const MOST_SHALLOW_FEATURES: usize = 128;
+const SHALLOW_BLOCK_COLS: usize = 4 * BLOCK_COLS;
 
 /// Jobs with the same operands, for which the product is computed once.
 struct SharedProduct<'a, T> {
@@ -41,10 +49,11 @@ impl<T> Output<'_, T> {
     }
 }
 
-/// The samples of a tile's rows, and those of its columns.
-struct Panels<T> {
-    left: Panel<T>,
-    right: Panel<T>,
+/// What a thread needs to fill a band.
+struct BandScratch<T> {
+    /// The band's rows, if they [need a panel](needs_left_panel).
+    left: PackedSamples<T>,
+    block: Buffer<T>,
 }
 
 /// Stores `tile` of each job in its row of `stacks`, from column `start`.
@@ -56,36 +65,55 @@ pub fn fill<T: Real>(
     start: usize,
 ) -> Result<()> {
     let shared_products = group_by_product::<T>(cpu, placements, stacks, start..start + tile.len())?;
+    fill_products(cpu, shared_products, tile)
+}
 
+/// Stores `tile` of a job in `entries`.
+pub fn fill_in_place<T: Real>(cpu: &Cpu, job: Job, tile: &Tile, entries: &mut [T]) -> Result<()> {
+    let outputs = vec![Output {
+        epilogue: job.epilogue,
+        rounds_to_half: false,
+        entries,
+    }];
+    fill_products(cpu, vec![SharedProduct { job, outputs }], tile)
+}
+
+fn fill_products<T: Real>(cpu: &Cpu, products: Vec<SharedProduct<T>>, tile: &Tile) -> Result<()> {
     let mut max_features = 0;
     let mut left_panel_rows = 0;
-    for Placement { job, .. } in placements {
+    for SharedProduct { job, .. } in &products {
         max_features = max_features.max(job.left.layer.features());
         if needs_left_panel(job, tile) {
-            left_panel_rows = tile.rows.len();
+            left_panel_rows = tile.rows.len().min(BLOCK_ROWS);
         }
     }
 
-    // The budget goes first to products that run at once, and what is left to the threads within each.
-    let panel_bytes = Panel::<T>::bytes(left_panel_rows + tile.cols.len(), max_features);
-    let thread_bytes = Panel::<T>::loading_bytes(max_features) + block_bytes::<T>();
-    let concurrency = cpu.concurrency(shared_products.len(), panel_bytes + thread_bytes);
-    let bytes_for_threads = (cpu.scratch_bytes as usize / concurrency).saturating_sub(panel_bytes);
-    let threads = parallel::threads_per_task(concurrency)
-        .min(bytes_for_threads / thread_bytes)
-        .max(1);
+    let right_bytes = Panel::<T>::bytes(tile.cols.len(), max_features);
+    let thread_bytes = Panel::<T>::bytes(left_panel_rows, max_features)
+        + PackedSamples::<T>::loading_bytes(max_features)
+        + block_bytes::<T>();
+    let sharing = cpu.share(products.len(), right_bytes, thread_bytes);
+    let threads = sharing.threads_per_task;
 
-    let new_panels = || {
-        Ok(Panels {
-            left: Panel::new(left_panel_rows, max_features)?,
-            right: Panel::new(tile.cols.len(), max_features)?,
+    let band_scratch = Spares::new(|| {
+        Ok(BandScratch {
+            left: PackedSamples::new(
+                left_panel_rows.min(band_height(tile.rows.len(), threads)),
+                max_features,
+            )?,
+            block: new_block()?,
         })
-    };
+    });
     parallel::map_with_scratch(
-        shared_products.into_iter(),
-        concurrency,
-        new_panels,
-        |panels, product| fill_product(cpu, tile, product, panels, threads),
+        products.into_iter(),
+        sharing.tasks_at_once,
+        || PackedSamples::new(tile.cols.len(), max_features),
+        |right, product| {
+            let bands = pack_and_cut(cpu, tile, product, right, threads)?;
+            parallel::for_each(bands, threads, |band| {
+                band_scratch.lend(|scratch| band.fill(cpu, scratch))
+            })
+        },
     )?;
     Ok(())
 }
@@ -132,49 +160,35 @@ fn needs_left_panel(job: &Job, tile: &Tile) -> bool {
     !(has_one_operand && cols_start_with_rows)
 }
 
-/// Packs the operands of one product, and fills the outputs of all its jobs, band by band.
-fn fill_product<T: Real>(
+/// Packs the samples of the tile's columns into `right`, and cuts the product's work into bands.
+fn pack_and_cut<'a, 'out: 'a, T: Real>(
     cpu: &Cpu,
-    tile: &Tile,
-    product: SharedProduct<T>,
-    panels: &mut Panels<T>,
+    tile: &'a Tile,
+    SharedProduct { job, mut outputs }: SharedProduct<'out, T>,
+    right: &'a mut PackedSamples<T>,
     threads: usize,
-) -> Result<()> {
-    let SharedProduct { job, mut outputs } = product;
-    let has_distances = outputs
-        .iter()
-        .any(|output| matches!(output.epilogue, Epilogue::Distance { .. }));
-    let squared_norms_if_needed = |panel: &Panel<T>| {
-        if has_distances {
-            panel.squared_norms(cpu)
-        } else {
-            Vec::new()
-        }
+) -> Result<impl Iterator<Item = Band<'a, 'out, T>> + use<'a, 'out, T>> {
+    let is_distance = |output: &Output<T>| matches!(output.epilogue, Epilogue::Distance { .. });
+    let format = Format {
+        holds_pairs: job.left.recipe.allows_integers
+            && job.right.recipe.allows_integers
+            && cpu.multiplies_integers(),
+        has_squared_norms: outputs.iter().any(is_distance),
     };
+    right.load(cpu, job.right, tile.cols.clone(), format, threads)?;
+    let right = &*right;
 
-    panels.right.load(cpu, job.right, tile.cols.clone(), threads)?;
-    let right_squared_norms = squared_norms_if_needed(&panels.right);
-    let right = Side {
-        panel: &panels.right,
-        first_sample: tile.cols.start,
-        squared_norms: &right_squared_norms,
-    };
-
-    let left_squared_norms;
-    let left = if needs_left_panel(&job, tile) {
-        panels.left.load(cpu, job.left, tile.rows.clone(), threads)?;
-        left_squared_norms = squared_norms_if_needed(&panels.left);
-        Side {
-            panel: &panels.left,
-            first_sample: tile.rows.start,
-            squared_norms: &left_squared_norms,
-        }
+    let most_block_cols = if job.left.layer.features() <= MOST_SHALLOW_FEATURES {
+        SHALLOW_BLOCK_COLS
     } else {
-        right
+        BLOCK_COLS
     };
+    let block_cols = most_block_cols.min(tile.cols.len().next_multiple_of(STRIP));
+    let most_block_rows = BLOCK_ROWS * BLOCK_COLS / block_cols / STRIP * STRIP;
+    let height = band_height(tile.rows.len(), threads).min(most_block_rows);
 
-    let bands = (0..tile.rows.len()).step_by(BLOCK_ROWS).map(|top| {
-        let rows = top..tile.rows.len().min(top + BLOCK_ROWS);
+    Ok((0..tile.rows.len()).step_by(height).map(move |top| {
+        let rows = top..tile.rows.len().min(top + height);
         let band_len = tile.row_start(rows.end) - tile.row_start(top);
         let outputs = outputs
             .iter_mut()
@@ -182,37 +196,48 @@ fn fill_product<T: Real>(
             .collect();
         Band {
             tile,
-            left,
+            job,
+            format,
             right,
             rows,
+            block_cols,
             outputs,
         }
-    });
-    parallel::map_with_scratch(bands, threads, new_block::<T>, |block, mut band| {
-        band.fill(cpu, block);
-        Ok(())
-    })?;
-    Ok(())
+    }))
 }
 
-/// Up to [`BLOCK_ROWS`] rows of a tile, which one thread fills.
+/// Some rows of a tile, which one thread fills.
 struct Band<'a, 'out, T> {
     tile: &'a Tile,
-    left: Side<'a, T>,
-    right: Side<'a, T>,
+    job: Job<'out>,
+    format: Format,
+    right: &'a PackedSamples<T>,
     /// Row 0 is the tile's first row.
     rows: Range<usize>,
+    /// The columns in a block, which are also the distance from one of its rows to the next.
+    block_cols: usize,
     outputs: Vec<Output<'out, T>>,
 }
 
 impl<T: Real> Band<'_, '_, T> {
-    fn fill(&mut self, cpu: &Cpu, block: &mut [T]) {
-        let tile = self.tile;
+    fn fill(mut self, cpu: &Cpu, BandScratch { left, block }: &mut BandScratch<T>) -> Result<()> {
+        let Self { tile, block_cols, .. } = self;
+        let samples = tile.rows.start + self.rows.start..tile.rows.start + self.rows.end;
+        let left = if needs_left_panel(&self.job, tile) {
+            let threads = 1;
+            left.load(cpu, self.job.left, samples.clone(), self.format, threads)?;
+            &*left
+        } else {
+            // The band reads no layer, which would have noticed a stop.
+            stop::check()?;
+            self.right
+        };
+        let left_rows = samples.start - left.first_sample..samples.end - left.first_sample;
         // An upper tile has nothing to the left of the diagonal, so the band's first block starts there.
         let band_first_col = if tile.upper { self.rows.start } else { 0 };
 
-        for first_col in (band_first_col..tile.cols.len()).step_by(BLOCK_COLS) {
-            let cols = first_col..tile.cols.len().min(first_col + BLOCK_COLS);
+        for first_col in (band_first_col..tile.cols.len()).step_by(block_cols) {
+            let cols = first_col..tile.cols.len().min(first_col + block_cols);
             let keep = if tile.upper {
                 let columns_past_diagonal = first_col - band_first_col;
                 Keep::Upper(columns_past_diagonal)
@@ -220,39 +245,38 @@ impl<T: Real> Band<'_, '_, T> {
                 Keep::All
             };
             let product = Product {
-                left: self.left.panel.strips().select_rows(self.rows.clone()),
-                right: self.right.panel.strips().select_rows(cols.clone()),
-                terms: 0..self.left.panel.depth(),
+                left: left.strips().select_rows(left_rows.clone()),
+                right: self.right.strips().select_rows(cols.clone()),
+                terms: 0..left.panel.depth(),
                 keep,
                 out: block,
-                stride: BLOCK_COLS,
+                stride: block_cols,
             };
             T::multiply(cpu.isa, product);
 
             cpu.isa.run(
                 #[inline(always)]
-                || self.apply_epilogues(cols, block),
+                || self.apply_epilogues(left, cols, block),
             );
         }
+        Ok(())
     }
 
     /// Turns a `block` of the products in `cols` into the entries of every output.
     #[inline(always)]
-    fn apply_epilogues(&mut self, cols: Range<usize>, block: &mut [T]) {
-        let Self {
-            tile, left, right, ..
-        } = *self;
+    fn apply_epilogues(&mut self, left: &PackedSamples<T>, cols: Range<usize>, block: &mut [T]) {
+        let Self { tile, right, .. } = *self;
         let output_count = self.outputs.len();
         let band_offset = tile.row_start(self.rows.start);
-        let mut copy = [T::ZERO; BLOCK_COLS];
+        let mut copy = [T::ZERO; SHALLOW_BLOCK_COLS];
 
-        for (i, products) in self.rows.clone().zip(block.chunks_exact_mut(BLOCK_COLS)) {
+        for (i, products) in self.rows.clone().zip(block.chunks_exact_mut(self.block_cols)) {
             // The first of the block's columns that the tile has in row i, or the block's end if it has none.
             let first_j = tile.first_col(i).clamp(cols.start, cols.end);
             let part = RowPart {
                 left,
                 right,
-                i,
+                i: tile.rows.start + i - left.first_sample,
                 first_j,
             };
             let products = &mut products[first_j - cols.start..cols.len()];

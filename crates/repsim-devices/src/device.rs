@@ -76,19 +76,25 @@ pub struct DeviceChoice {
     pub kind: DeviceKind,
     /// Why it was chosen, if the user left the choice open.
     pub reason: Option<String>,
+    /// Whether the job is so small that it runs on the caller's thread.
+    pub is_tiny: bool,
 }
 
 impl DeviceChoice {
     pub(crate) fn because(kind: DeviceKind, reason: impl ToString) -> Self {
         Self {
-            kind,
             reason: Some(reason.to_string()),
+            ..kind.into()
         }
     }
 }
 
 impl From<DeviceKind> for DeviceChoice {
     fn from(kind: DeviceKind) -> Self {
-        Self { kind, reason: None }
+        Self {
+            kind,
+            reason: None,
+            is_tiny: false,
+        }
     }
 }

@@ -3,7 +3,6 @@
 //! To *claim* a GPU is to open its CUDA context, which the process then keeps. That fails if another process holds the
 //! GPU exclusively.
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use repsim_core::{Control, Error, Layer, Result, Warning, WarningKind, counted};
 use repsim_cpu::Isa;
 use repsim_cuda::DeviceInfo;
@@ -28,6 +27,10 @@ pub const FLOPS_PER_VALUE_READ: f64 = 200.0;
 /// The limit is the same whether or not the process has already opened a GPU, so that a repeated call gives the
 /// same bits.
 const SMALL_JOB_FLOPS: f64 = 1e9;
+
+/// A job of fewer flops runs on the caller's thread. One core does this much in about the time that two would, once
+/// they have been woken.
+const TINY_JOB_FLOPS: f64 = 3e7;
 
 /// What a process may use. What is not given comes from its environment.
 #[derive(Clone, Copy, Debug, Default)]
@@ -99,16 +102,6 @@ impl Hardware {
         Ok(threads.max(1))
     }
 
-    /// Starts a pool of `threads` threads.
-    pub fn pool(threads: usize) -> Result<ThreadPool> {
-        let pool = ThreadPoolBuilder::new().num_threads(threads).build();
-        pool.map_err(|cause| {
-            Error::failure(format!(
-                "cannot start {threads} threads: {cause}; lower ⟦threads⟧"
-            ))
-        })
-    }
-
     /// The kind of device that was asked for, or `None` for `auto`.
     pub fn named_kind(&self) -> Option<DeviceKind> {
         match self.device {
@@ -129,12 +122,22 @@ impl Hardware {
         let reading_flops = FLOPS_PER_VALUE_READ * values;
         let is_on_host = layers.iter().all(|layer| layer.device_address().is_none());
 
-        let may_be_small = self.device == Device::Auto && is_on_host && reading_flops < SMALL_JOB_FLOPS;
-        if may_be_small && reading_flops + flops_beyond_reading() < SMALL_JOB_FLOPS {
-            let reason = "the job is too small to gain from a GPU";
-            return DeviceChoice::because(DeviceKind::Cpu, reason);
+        let may_be_small =
+            self.named_kind() != Some(DeviceKind::Cuda) && is_on_host && reading_flops < SMALL_JOB_FLOPS;
+        let flops = if may_be_small {
+            reading_flops + flops_beyond_reading()
+        } else {
+            f64::INFINITY
+        };
+        let choice = if self.device == Device::Auto && flops < SMALL_JOB_FLOPS {
+            DeviceChoice::because(DeviceKind::Cpu, "the job is too small to gain from a GPU")
+        } else {
+            self.choose()
+        };
+        DeviceChoice {
+            is_tiny: flops < TINY_JOB_FLOPS,
+            ..choice
         }
-        self.choose()
     }
 
     /// The kind of device for a job that is not small, and for `auto` the reason.
@@ -178,7 +181,7 @@ impl Hardware {
     /// reason for the choice. Returns the description.
     pub fn report_choice(
         &self,
-        DeviceChoice { kind, reason }: DeviceChoice,
+        DeviceChoice { kind, reason, .. }: DeviceChoice,
         control: &Control,
     ) -> Result<String> {
         // A process that was forked after CUDA had started cannot use a GPU. That gets a warning beside the note, since

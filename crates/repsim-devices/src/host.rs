@@ -7,9 +7,9 @@ pub use repsim_cpu::eigen::LeadingEigenpairs;
 use repsim_cpu::{Cpu, Isa, eigen};
 pub use repsim_cpu::{ask_for_huge_pages, scratch};
 
-/// A back end that computes in f64 on the current thread pool, with `scratch` bytes of working memory.
-pub fn f64_backend(scratch: u64) -> Arc<dyn Backend> {
-    Arc::new(Cpu::new(Precision::F64, scratch))
+/// A back end that computes on the current thread pool, with `scratch` bytes of working memory.
+pub fn backend(precision: Precision, scratch: u64) -> Arc<dyn Backend> {
+    Arc::new(Cpu::new(precision, scratch))
 }
 
 /// The leading eigenpairs of a row-major Gram matrix with `size` rows. `choose_count` is given all the eigenvalues in

@@ -8,10 +8,12 @@ mod hardware;
 pub mod host;
 mod limits;
 mod spot_check;
+mod threads;
 mod workers;
 
 pub use device::{Device, DeviceChoice, DeviceKind};
 pub use gpu_setup::GpuSetup;
 pub use hardware::{FLOPS_PER_VALUE_READ, Hardware};
 pub use spot_check::spot_check;
+pub use threads::Threads;
 pub use workers::{WorkerRequest, Workers};

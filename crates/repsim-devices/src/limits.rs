@@ -2,7 +2,7 @@
 //! machine.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use repsim_core::{Error, Result, counted};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
@@ -16,11 +16,53 @@ const MIB: u64 = 1 << 20;
 /// The memory that is assumed where no limit can be read.
 const FALLBACK_MEMORY: u64 = 4 << 30;
 
-/// The machine's RAM. It is read once, since reading it takes a good part of a small call's time.
-static MACHINE_MEMORY: LazyLock<u64> = LazyLock::new(|| {
+/// A limit that is read from the system's files once in each process, since that takes longer than a small job. The
+/// child of a fork reads it anew, as it may have been given other CPUs or another cgroup.
+struct ProcessLimit {
+    read: fn() -> u64,
+    /// The id of the process that has read `value`, or 0.
+    process: AtomicU32,
+    value: AtomicU64,
+}
+
+impl ProcessLimit {
+    const fn new(read: fn() -> u64) -> Self {
+        Self {
+            read,
+            process: AtomicU32::new(0),
+            value: AtomicU64::new(0),
+        }
+    }
+
+    fn get(&self) -> u64 {
+        let process = std::process::id();
+        if self.process.load(Ordering::Acquire) != process {
+            self.value.store((self.read)(), Ordering::Relaxed);
+            self.process.store(process, Ordering::Release);
+        }
+        self.value.load(Ordering::Relaxed)
+    }
+}
+
+/// The CPUs that the affinity mask and the cgroup allow.
+static ALLOWED_CPUS: ProcessLimit =
+    ProcessLimit::new(|| std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u64));
+
+/// The lesser of the cgroup's limit and the machine's memory, or 0 if neither is known.
+static ALLOWED_MEMORY: ProcessLimit = ProcessLimit::new(|| {
+    let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-    System::new_with_specifics(ram).total_memory()
+    let limits = [
+        cgroup_limit(Path::new("/sys/fs/cgroup"), &membership),
+        Some(System::new_with_specifics(ram).total_memory()),
+    ];
+    least_known(limits).unwrap_or(0)
 });
+
+/// A limit of 0 counts as unknown.
+fn least_known(limits: [Option<u64>; 2]) -> Option<u64> {
+    limits.into_iter().flatten().filter(|&bytes| bytes > 0).min()
+}
 
 /// Checks the threads that were asked for, and those of rayon's global pool, which runs the work outside a back end.
 pub fn check_threads(asked: Option<usize>) -> Result<()> {
@@ -39,11 +81,7 @@ pub fn check_threads(asked: Option<usize>) -> Result<()> {
 
 /// Fails for a count so large that it can only be a mistake. `setting` says where it was given.
 fn check_thread_count(threads: usize, setting: &str) -> Result<()> {
-    // This test comes first because counting the CPUs reads files.
-    if threads <= ALWAYS_ALLOWED_THREADS {
-        return Ok(());
-    }
-    let cpus = allowed_cpus();
+    let cpus = ALLOWED_CPUS.get() as usize;
     let limit = ALWAYS_ALLOWED_THREADS.max(MAX_THREADS_PER_CPU * cpus);
     if threads <= limit {
         return Ok(());
@@ -56,7 +94,7 @@ fn check_thread_count(threads: usize, setting: &str) -> Result<()> {
 
 /// The task's CPUs under Slurm; else those that the affinity mask and the cgroup allow.
 pub fn default_threads() -> usize {
-    let allowed = allowed_cpus();
+    let allowed = ALLOWED_CPUS.get() as usize;
     match slurm_cpus() {
         Some(cpus) => (cpus as usize).clamp(1, allowed),
         None => allowed,
@@ -65,20 +103,9 @@ pub fn default_threads() -> usize {
 
 /// Four fifths of the least of the task's Slurm allocation, the cgroup's limit and the machine's memory.
 pub fn default_memory() -> u64 {
-    let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = [
-        slurm_mebibytes().map(|mebibytes| mebibytes.saturating_mul(MIB)),
-        cgroup_limit(Path::new("/sys/fs/cgroup"), &membership),
-        Some(*MACHINE_MEMORY),
-    ];
-    let known_limits = limits.into_iter().flatten().filter(|&bytes| bytes > 0);
-    let least = known_limits.min().unwrap_or(FALLBACK_MEMORY);
+    let allocation = slurm_mebibytes().map(|mebibytes| mebibytes.saturating_mul(MIB));
+    let least = least_known([allocation, Some(ALLOWED_MEMORY.get())]).unwrap_or(FALLBACK_MEMORY);
     least / 5 * 4
-}
-
-/// The CPUs that the affinity mask and the cgroup allow.
-fn allowed_cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// The positive number that an environment variable starts with. Anything after it is ignored: Slurm writes two tasks

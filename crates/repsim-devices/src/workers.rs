@@ -1,12 +1,11 @@
 //! Opens back ends, each with threads of its own.
 
 use bytesize::ByteSize;
-use rayon::ThreadPool;
 use repsim_core::{Backend, Control, Error, Layer, Precision, Result, Warning, WarningKind};
 use repsim_cpu::Cpu;
 use repsim_cuda::{CallerContext, Cuda, DeviceInfo};
 
-use crate::{DeviceKind, GpuSetup, Hardware, spot_check};
+use crate::{DeviceKind, GpuSetup, Hardware, Threads, spot_check};
 
 /// The devices that some work asks for.
 #[derive(Clone, Copy)]
@@ -23,6 +22,10 @@ pub struct WorkerRequest {
     pub gpu_memory: u64,
     /// The bytes of GPU memory that the work cannot do without. With 0, no GPU is refused as too small.
     pub gpu_peak: u64,
+    /// The bytes of freed buffers that the host may keep for reuse, beside `scratch`.
+    pub kept_buffers: u64,
+    /// Whether the work is [for the caller's thread](crate::DeviceChoice::is_tiny).
+    pub is_tiny: bool,
 }
 
 impl WorkerRequest {
@@ -35,6 +38,8 @@ impl WorkerRequest {
             max_devices: 1,
             gpu_memory,
             gpu_peak: 0,
+            kept_buffers: 0,
+            is_tiny: false,
         }
     }
 }
@@ -42,7 +47,7 @@ impl WorkerRequest {
 /// A back end, and the threads that it runs on.
 struct Worker {
     backend: Box<dyn Backend>,
-    pool: ThreadPool,
+    threads: Threads,
 }
 
 /// The open back ends of a run. There is at least one.
@@ -64,11 +69,17 @@ impl Workers {
         spot_check_layer: &Layer,
         control: &Control,
     ) -> Result<Self> {
-        let threads = hardware.threads()?;
+        let thread_count = hardware.threads()?;
+        repsim_cpu::keep_freed_buffers(request.kept_buffers);
         if request.kind == DeviceKind::Cpu {
+            let threads = if request.is_tiny {
+                Threads::OF_CALLER
+            } else {
+                Threads::pool(thread_count, control)?
+            };
             let worker = Worker {
                 backend: Box::new(Cpu::new(request.precision, request.scratch)),
-                pool: Hardware::pool(threads)?,
+                threads,
             };
             return Ok(Self {
                 workers: vec![worker],
@@ -81,17 +92,18 @@ impl Workers {
         let gpus = claim_gpus(hardware, request.max_devices.max(1), control)?;
         let workers = map_on_threads(&gpus, |gpu| {
             // A GPU gets one thread more than its share, since one thread mostly waits for the GPU.
-            let pool = Hardware::pool(threads / gpus.len() + 1)?;
+            let threads = Threads::pool(thread_count / gpus.len() + 1, control)?;
             let scratch_per_gpu = request.scratch / gpus.len() as u64;
             let user_limit = hardware.gpu_memory;
             let backend = Cuda::open(gpu.ordinal, request.precision, scratch_per_gpu)?
                 .planned_for(request.gpu_memory, user_limit);
             check_gpu_memory(&backend, request, control)?;
-            pool.install(|| spot_check(&backend, spot_check_layer))
+            threads
+                .install(|| spot_check(&backend, spot_check_layer))
                 .map_err(|error| error.about(format!("cuda:{} ({})", gpu.ordinal, gpu.name)))?;
             Ok(Worker {
                 backend: Box::new(backend),
-                pool,
+                threads,
             })
         });
         Ok(Self {
@@ -114,17 +126,26 @@ impl Workers {
             .min()
     }
 
-    /// Runs `work` with back end number `worker`, on that back end's threads.
-    pub fn on<R: Send>(&self, worker: usize, work: impl FnOnce(&dyn Backend) -> R + Send) -> R {
-        let Worker { backend, pool } = &self.workers[worker];
-        pool.install(|| work(&**backend))
+    /// Runs all of a job's `work` with the first back end, on its threads, while the caller's thread
+    /// [waits](Control::waiting). The work may go on to [use every back end](Self::run_on_each).
+    pub fn run<R: Send>(
+        &self,
+        control: &Control,
+        work: impl FnOnce(&dyn Backend) -> Result<R> + Send,
+    ) -> Result<R> {
+        let Worker { backend, threads } = &self.workers[0];
+        threads.install_and_wait(control, || work(&**backend))
     }
 
-    /// Runs `work` with every back end at once, and with its number.
-    pub fn run_on_each<R: Send>(&self, work: impl Fn(usize, &dyn Backend) -> R + Sync) -> Vec<R> {
+    /// Runs `work` with every back end at once, each on its threads, and with its number.
+    pub fn run_on_each<R: Send>(
+        &self,
+        work: impl Fn(usize, &dyn Backend) -> Result<R> + Sync,
+    ) -> Vec<Result<R>> {
         let numbers: Vec<usize> = (0..self.count()).collect();
         map_on_threads(&numbers, |&worker| {
-            self.on(worker, |backend| work(worker, backend))
+            let Worker { backend, threads } = &self.workers[worker];
+            threads.install(|| work(worker, &**backend))
         })
     }
 }

@@ -25,7 +25,7 @@ pub use planner::{Forecast, Shard};
 pub use prepare::Health;
 pub use request::{
     Bootstrap, Control, Dependence, Device, DeviceKind, Event, GpuSetup, Hardware, IntervalMethod, Notify,
-    Permutations, Request, Shape,
+    Permutations, Request, Shape, Threads,
 };
 pub use routes::resampled_rows;
 pub use run::{Stage, inspect};

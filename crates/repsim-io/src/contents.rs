@@ -84,6 +84,7 @@ impl ContentHash {
         }
         partial.is_hashed.resize(samples, false);
 
+        let mut added = 0;
         for (row, row_hash) in rows.zip(row_hashes) {
             if partial.is_hashed[row] {
                 continue;
@@ -92,12 +93,12 @@ impl ContentHash {
             // Seeding by the row's number gives another hash to a layer with the same rows in another order.
             let term = xxh3_64_with_seed(&row_hash.to_le_bytes(), row as u64);
             partial.sum = partial.sum.wrapping_add(term);
+            added += 1;
+        }
 
-            let was_last = self.unhashed_rows.fetch_sub(1, Ordering::Release) == 1;
-            if was_last {
-                partial.is_hashed = Vec::new();
-                return;
-            }
+        let were_last = self.unhashed_rows.fetch_sub(added, Ordering::Release) == added;
+        if were_last {
+            partial.is_hashed = Vec::new();
         }
     }
 }
@@ -106,6 +107,15 @@ impl ContentHash {
 struct Watched<'a> {
     layer: Layer<'a>,
     content_hash: Arc<ContentHash>,
+}
+
+impl Watched<'_> {
+    fn hash(&self, rows: Range<usize>, bytes: &[u8]) {
+        if !self.content_hash.is_complete() {
+            let row_hashes = Vec::from_iter(bytes.chunks_exact(self.layer.row_bytes()).map(xxh3_64));
+            self.content_hash.add_rows(rows, row_hashes, self.samples());
+        }
+    }
 }
 
 impl Source for Watched<'_> {
@@ -127,10 +137,12 @@ impl Source for Watched<'_> {
 
     fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         self.layer.read(rows.clone(), out)?;
-        if !self.content_hash.is_complete() {
-            let row_hashes = Vec::from_iter(out.chunks_exact(self.row_bytes()).map(xxh3_64));
-            self.content_hash.add_rows(rows, row_hashes, self.samples());
-        }
+        self.hash(rows, out);
         Ok(())
+    }
+
+    fn in_place(&self, rows: Range<usize>) -> Result<Option<&[u8]>> {
+        let bytes = self.layer.in_place(rows.clone())?;
+        Ok(bytes.inspect(|bytes| self.hash(rows, bytes)))
     }
 }

@@ -3,13 +3,15 @@
 //!
 //! This crate is internal. Programs should use the `repsim` crate, whose interface is stable.
 
+mod cholesky;
 #[cfg_attr(feature = "lapack", path = "with_lapack.rs")]
 #[cfg_attr(not(feature = "lapack"), path = "with_faer.rs")]
 mod solver;
 
-use ndarray::{Array2, ArrayView2};
-use repsim_core::{Error, Result};
+use ndarray::ArrayView2;
+use repsim_core::{Error, Result, stop};
 
+pub use cholesky::{GramFactor, gram_factor};
 pub use solver::{eigen, singular_values, unitary_factor};
 
 /// The sum of the singular values of a row-major matrix.
@@ -18,13 +20,19 @@ pub fn nuclear_norm(matrix: &[f64], cols: usize) -> Result<f64> {
     Ok(singular_values(matrix)?.iter().sum())
 }
 
-/// A row-major square matrix F with FFᵀ = `gram`: each eigenvector of `gram` times the root of its eigenvalue.
-pub fn gram_factor(gram: ArrayView2<f64>) -> Result<Array2<f64>> {
-    let (values, vectors) = solver::eigen(gram)?;
-    // Eigenvalues that should be 0 may come out slightly negative.
-    Ok(Array2::from_shape_fn(gram.dim(), |(i, j)| {
-        vectors[(i, j)] * values[j].max(0.0).sqrt()
-    }))
+/// Runs a decomposition of a matrix with this many rows and columns. One that may take over a tenth of a second is
+/// abandoned if its run is stopped.
+fn stoppably<R: Send + 'static>(
+    size: usize,
+    decompose: impl FnOnce() -> Result<R> + Send + 'static,
+) -> Result<R> {
+    const LARGEST_QUICK_SIZE: usize = 600;
+
+    if size <= LARGEST_QUICK_SIZE {
+        decompose()
+    } else {
+        stop::abandon_if_stopped(decompose)
+    }
 }
 
 fn decomposition_error(cause: impl std::fmt::Debug) -> Error {

@@ -4,7 +4,7 @@ use faer::{Mat, MatRef, Side};
 use ndarray::{Array2, ArrayView2};
 use repsim_core::Result;
 
-use crate::decomposition_error;
+use crate::{decomposition_error, stoppably};
 
 fn to_faer(matrix: ArrayView2<f64>) -> Mat<f64> {
     Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| matrix[(i, j)])
@@ -16,13 +16,13 @@ fn from_faer(matrix: MatRef<f64>) -> Array2<f64> {
 
 /// The eigenvalues in ascending order, and the eigenvectors in columns.
 pub fn eigen(symmetric: ArrayView2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
-    let entries = symmetric.as_standard_layout();
-    let size = symmetric.nrows();
-    // `entries` is row-major and contiguous, so `as_slice` succeeds. A symmetric matrix reads the same by columns.
-    let matrix = MatRef::from_column_major_slice(entries.as_slice().unwrap_or_default(), size, size);
-    let eigen = matrix
-        .self_adjoint_eigen(Side::Lower)
-        .map_err(decomposition_error)?;
+    // A symmetric matrix reads the same by columns.
+    let matrix = to_faer(symmetric.t());
+    let eigen = stoppably(symmetric.nrows(), move || {
+        matrix
+            .self_adjoint_eigen(Side::Lower)
+            .map_err(decomposition_error)
+    })?;
 
     let values = eigen.S().column_vector().iter().copied().collect();
     // Transposing twice keeps faer's column-major layout, so that each vector is contiguous.
@@ -32,11 +32,16 @@ pub fn eigen(symmetric: ArrayView2<f64>) -> Result<(Vec<f64>, Array2<f64>)> {
 
 /// The singular values, by a singular value decomposition.
 pub fn singular_values(matrix: ArrayView2<f64>) -> Result<Vec<f64>> {
-    to_faer(matrix).singular_values().map_err(decomposition_error)
+    let size = matrix.nrows().max(matrix.ncols());
+    let matrix = to_faer(matrix);
+    stoppably(size, move || {
+        matrix.singular_values().map_err(decomposition_error)
+    })
 }
 
 /// The orthogonal polar factor UVᵀ, where UΣVᵀ is the singular value decomposition of `square`.
 pub fn unitary_factor(square: ArrayView2<f64>) -> Result<Array2<f64>> {
-    let svd = to_faer(square).svd().map_err(decomposition_error)?;
+    let matrix = to_faer(square);
+    let svd = stoppably(square.nrows(), move || matrix.svd().map_err(decomposition_error))?;
     Ok(from_faer(svd.U()).dot(&from_faer(svd.V()).t()))
 }

@@ -46,7 +46,8 @@ fn eigenvectors_give_back_their_matrix() {
 fn a_factor_gives_back_its_gram_matrix() {
     for x in matrices() {
         let gram = x.dot(&x.t());
-        let factor = gram_factor(gram.view()).unwrap();
+        let factor = gram_factor(gram.clone(), gram.nrows()).unwrap().matrix;
+        assert!(factor.ncols() <= x.ncols());
         assert!(factor.is_standard_layout());
         assert_same(&factor.dot(&factor.t()), &gram);
     }

@@ -36,6 +36,7 @@ pub fn score_under(
         request,
         tile,
         extend: false,
+        hashes_layers: false,
     };
     let results = workflow::score(&zoo, &spec, hardware, &Control::default())?;
 

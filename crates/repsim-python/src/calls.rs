@@ -1,20 +1,16 @@
 //! Calls the library for Python. The work runs without the GIL while the calling thread listens for Ctrl-C, and
 //! errors become exceptions.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::str::FromStr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use repsim::{Error, ErrorKind, Event, Options, Result};
 
 use crate::settings::{Settings, as_keyword};
-
-/// The longest time between two checks for Ctrl-C.
-const SIGNAL_CHECK_EVERY: Duration = Duration::from_millis(50);
 
 /// Bad input becomes a `ValueError`, and any other error a `RuntimeError`.
 pub fn to_exception(error: Error) -> PyErr {
@@ -31,80 +27,95 @@ pub fn parse_name<T: FromStr<Err = Error>>(name: &str) -> PyResult<T> {
     name.parse().map_err(to_exception)
 }
 
-/// Runs `work` on another thread, which Ctrl-C stops. `progress` is called as the work advances, and the work's
-/// warnings are issued in Python once it has succeeded.
+/// Runs `work` without the GIL, until it ends or Ctrl-C stops it. `progress` is called as the work advances, and the
+/// work's warnings are issued in Python once it has succeeded.
 pub fn run_interruptibly<R: Send>(
     py: Python,
     settings: &Settings,
     progress: Option<Py<PyAny>>,
     work: impl FnOnce(Options) -> Result<R> + Send,
 ) -> PyResult<R> {
-    let stop = Arc::<AtomicBool>::default();
-    // The options hold the only sender, so the channel closes when the work ends.
-    let (sender, events) = mpsc::channel();
-    let options = settings.options().map_err(to_exception)?.stop_on(stop.clone());
-    let options = options.on_event(move |event| {
-        let _ = sender.send(event.clone());
+    let listener = Arc::new(Listener {
+        progress,
+        stop: Arc::default(),
+        news: Mutex::default(),
     });
+    let options = settings
+        .options()
+        .map_err(to_exception)?
+        .stop_on(listener.stop.clone());
+    let for_events = listener.clone();
+    let for_waiting = listener.clone();
+    let options = options
+        .on_event(move |event| for_events.record(event))
+        .while_waiting(move || Python::attach(|py| for_waiting.tell_python(py)));
 
-    let (warnings_or_exception, joined) = py.detach(|| {
-        std::thread::scope(|scope| {
-            let worker = scope.spawn(move || work(options));
-            let warnings_or_exception = collect_warnings_until_done(events, progress.as_ref(), &stop);
-            (warnings_or_exception, worker.join())
-        })
-    });
-
+    let outcome_or_panic = py.detach(|| panic::catch_unwind(AssertUnwindSafe(|| work(options))));
+    listener.tell_python(py);
+    let news = std::mem::take(&mut *listener.news());
     // A Python exception, as from Ctrl-C, has stopped the work. It is raised in place of the work's own error.
-    let warnings = warnings_or_exception?;
-    // Joining fails only if the worker panicked.
-    let Ok(outcome) = joined else {
+    if let Some(exception) = news.exception {
+        return Err(exception);
+    }
+    let Ok(outcome) = outcome_or_panic else {
         return Err(to_exception(Error::failure(
             "repsim has a bug, so it gives no result; please report this",
         )));
     };
     let value = outcome.map_err(to_exception)?;
-    py.import("repsim_rs._warnings")?
-        .call_method1("issue", (warnings,))?;
+    if !news.warnings.is_empty() {
+        py.import("repsim_rs._warnings")?
+            .call_method1("issue", (news.warnings,))?;
+    }
     Ok(value)
 }
 
-/// Takes the work's events until it ends, and gives its warnings. On an exception, from Ctrl-C or from `progress`, it
-/// sets `stop` and gives that exception at once.
-fn collect_warnings_until_done(
-    events: Receiver<Event>,
-    progress: Option<&Py<PyAny>>,
-    stop: &AtomicBool,
-) -> PyResult<Vec<String>> {
-    let mut warnings = Vec::new();
-    loop {
-        let event = match events.recv_timeout(SIGNAL_CHECK_EVERY) {
-            Ok(event) => Some(event),
-            Err(RecvTimeoutError::Timeout) => None,
-            Err(RecvTimeoutError::Disconnected) => return Ok(warnings),
-        };
-        if let Some(Event::Warning(warning)) = &event {
-            warnings.push(warning.spelled(as_keyword));
-        }
-        if let Err(exception) =
-            Python::attach(|py| report_progress_and_check_signals(py, event.as_ref(), progress))
-        {
-            stop.store(true, Ordering::Relaxed);
-            return Err(exception);
-        }
-    }
+/// Collects the work's events on any thread, for the calling thread to pass on.
+struct Listener {
+    progress: Option<Py<PyAny>>,
+    stop: Arc<AtomicBool>,
+    news: Mutex<News>,
 }
 
-/// Calls `progress` if the event reports progress, and runs Python's signal handlers, which raise on Ctrl-C.
-fn report_progress_and_check_signals(
-    py: Python,
-    event: Option<&Event>,
-    progress: Option<&Py<PyAny>>,
-) -> PyResult<()> {
-    if let Some(&Event::Progress { step, share, .. }) = event
-        && let Some(progress) = progress
-    {
-        progress.call1(py, (step, share))?;
+#[derive(Default)]
+struct News {
+    /// The steps and their shares that `progress` has not been told yet.
+    progress: Vec<(&'static str, f64)>,
+    warnings: Vec<String>,
+    /// From Ctrl-C or from `progress`.
+    exception: Option<PyErr>,
+}
+
+impl Listener {
+    fn news(&self) -> MutexGuard<'_, News> {
+        self.news.lock().unwrap_or_else(PoisonError::into_inner)
     }
-    py.check_signals()
+
+    fn record(&self, event: &Event) {
+        match event {
+            Event::Warning(warning) => self.news().warnings.push(warning.spelled(as_keyword)),
+            &Event::Progress { step, share, .. } if self.progress.is_some() => {
+                self.news().progress.push((step, share))
+            }
+            _ => {}
+        }
+    }
+
+    /// Calls `progress`, and runs Python's signal handlers, which raise on Ctrl-C. The first exception stops the work.
+    fn tell_python(&self, py: Python) {
+        if self.stop.load(Ordering::Relaxed) {
+            return;
+        }
+        let reports = std::mem::take(&mut self.news().progress);
+        let report_all = |progress: &Py<PyAny>| {
+            reports
+                .iter()
+                .try_for_each(|&report| progress.call1(py, report).map(drop))
+        };
+        let outcome = self.progress.as_ref().map_or(Ok(()), report_all);
+        if let Err(exception) = outcome.and_then(|()| py.check_signals()) {
+            self.news().exception = Some(exception);
+            self.stop.store(true, Ordering::Relaxed);
+        }
+    }
 }

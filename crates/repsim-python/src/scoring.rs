@@ -47,6 +47,7 @@ pub fn score<'py>(
         let mut run = Run::new(&opened_zoo)
             .measures(settings.measures.clone())
             .extend(settings.extend)
+            .hash_layers(!settings.is_one_pair)
             .options(options);
         if let Some(folder) = &out {
             run = run.out(folder);

@@ -5,7 +5,7 @@ mod formulas;
 
 use ndarray::{ArrayView2, Axis};
 use repsim_core::{Error, Layer, Measure, Method, Result, Undefined};
-use repsim_engine::{Control, Hardware, Request, Score, percentile_interval};
+use repsim_engine::{Control, Hardware, Request, Score, Threads, percentile_interval};
 
 /// One score for each of the request's measures. Intervals are those of the percentile bootstrap.
 pub fn compare(
@@ -31,8 +31,8 @@ pub fn compare(
     let x = x.to_array()?;
     let y = y.to_array()?;
     let score = |&measure: &Measure| score_with_interval(measure, request, x.view(), y.view(), control);
-    let pool = Hardware::pool(hardware.threads()?)?;
-    pool.install(|| request.measures.iter().map(score).collect())
+    let threads = Threads::pool(hardware.threads()?, control)?;
+    threads.install(|| request.measures.iter().map(score).collect())
 }
 
 /// The first thing that was asked for and that shesha lacks.

@@ -14,6 +14,7 @@
 //! | [`ReplicateOps`] | Resamples and shuffles |
 //! | [`BackendExt`] | Nobody implements it: it has shorthands, written once in terms of the others. |
 
+pub mod integers;
 pub mod keys;
 mod layers;
 mod order;

@@ -3,6 +3,8 @@
 //! A tile is a product of two operands, followed by an [`Epilogue`] that turns each dot product into an entry. The
 //! *wide* type is the one that products are summed in: f32, or f64 at f64.
 
+use std::ops::Range;
+
 use super::Stack;
 use crate::{Operand, Result, Tile};
 
@@ -44,8 +46,8 @@ pub enum Curve<'a> {
     Key,
     /// A function of t = s · `rates[j]`. The rates are finite and t may overflow to +∞.
     Gaussian { rates: &'a [f64], form: GaussianForm },
-    /// exp(a) + exp(b) − 2·exp((a + b − s·`gain`)/2) for a = `left[i]` and b = `right[j]`, in f64: see
-    /// [`exponential_distance`].
+    /// exp(a) + exp(b) − 2·exp((a + b − s·`gain`)/2) for a = `left[i]` and b = `right[j]`, in f64. It is 0 if s is,
+    /// and is never NaN.
     Exponential {
         left: &'a [f64],
         right: &'a [f64],
@@ -62,29 +64,6 @@ pub enum GaussianForm {
     DistanceSquared,
     /// √(−2·expm1(−t)).
     Distance,
-}
-
-/// exp(u·u) + exp(v·v) − 2·exp(u·v) from a = u·u, b = v·v and s = ‖u − v‖², without ∞ − ∞.
-pub fn exponential_distance(a: f64, b: f64, s: f64) -> f64 {
-    // If a and b are both infinite, a − b would be NaN.
-    let gap = if a == b { 0.0 } else { a - b };
-    exponential_distance_by_gap(a.max(b), gap, s)
-}
-
-/// [`exponential_distance`], from `greater` = max(a, b) and `gap` = a − b.
-pub fn exponential_distance_by_gap(greater: f64, gap: f64, s: f64) -> f64 {
-    // With h = |a − b|/2, the distance is exp(max(a, b)) · t, where t = (exp(−h) − 1)² − 2·exp(−h)·(exp(−s/2) − 1).
-    // Neither term of t is negative, so nothing cancels.
-    let half_gap = gap.abs() / 2.0;
-    let t = (-half_gap).exp_m1().powi(2) - 2.0 * (-half_gap).exp() * (-s / 2.0).exp_m1();
-    // exp(max(a, b)) may overflow where its product with t does not, so its square root is applied twice. Even that may
-    // be infinite, so a distance of 0 is returned without multiplying.
-    let root = (greater / 2.0).exp();
-    if s == 0.0 || t == 0.0 {
-        0.0
-    } else {
-        root * t * root
-    }
 }
 
 /// One product with its epilogue. Both operands have the same number of features.
@@ -203,9 +182,26 @@ pub trait TileOps {
         start: usize,
     ) -> Result<()>;
 
+    /// The operations that only a back end on the host has.
+    fn on_host(&self) -> Option<&dyn HostTileOps> {
+        None
+    }
+
     /// Applies kernel k to the squared distances of `tile` in row k of a wide stack, in place, and rounds
     /// them to the narrow type. For each kernel in turn, it returns the sum of each of the tile's rows, and then of
     /// each of its columns.
     fn kernelise(&self, kernels: &[Kernel], tile: &Tile, stack: &mut Stack, start: usize)
     -> Result<Vec<f64>>;
+}
+
+/// What a back end can do if it computes in host memory.
+pub trait HostTileOps: Sync {
+    /// Computes `tile` of a job straight into `out`, which has exactly its entries, as wide values.
+    fn fill_in_place(&self, job: Job, tile: &Tile, out: &mut [u8]) -> Result<()>;
+
+    /// The Gram matrix of some samples of an operand, row by row. Only its lower triangle is valid, with its diagonal.
+    fn lower_gram(&self, operand: Operand, samples: Range<usize>) -> Result<Vec<f64>>;
+
+    /// Whether it makes use of [`Recipe::allows_integers`](crate::Recipe::allows_integers).
+    fn multiplies_integers(&self) -> bool;
 }

@@ -21,7 +21,7 @@ mod to_tridiagonal;
 mod tridiagonal;
 
 use ndarray::{Array2, ArrayViewMut1};
-use repsim_core::Result;
+use repsim_core::{Result, stop};
 
 use self::block::{Block, EDGE};
 pub(crate) use self::ql_iteration::eigenvalues;
@@ -74,6 +74,7 @@ pub fn leading(
     let mut batch = Buffer::<Block>::new(BATCH / EDGE * blocks_per_group)?;
 
     for batch_start in (0..count).step_by(BATCH) {
+        stop::check()?;
         let mut groups = Vec::new();
         for (group_start, group) in (batch_start..count)
             .step_by(EDGE)

@@ -43,7 +43,7 @@ impl Reduction {
             isa,
             size: 0,
             band_reflections: Buffer::new(band_reflection_count)?,
-            triangle: Buffer::new(to_band::triangle_len(max_size))?,
+            triangle: Buffer::unspecified(to_band::triangle_len(max_size))?,
         })
     }
 
@@ -59,9 +59,9 @@ impl Reduction {
             self.isa.run(
                 #[inline(always)]
                 || to_band::reduce::<true>(triangle, &mut scratch, &mut band),
-            );
+            )?;
         } else {
-            to_band::reduce::<false>(triangle, &mut scratch, &mut band);
+            to_band::reduce::<false>(triangle, &mut scratch, &mut band)?;
         }
 
         self.size = size;

@@ -9,6 +9,8 @@
 //!
 //! A `triangle` holds the blocks of A's lower triangle, one column of blocks after another.
 
+use repsim_core::{Result, stop};
+
 use super::band::Band;
 use super::block::{
     Block, EDGE, Line, UNFUSED, ZERO, add_product, add_scaled, add_transposed_product, product,
@@ -57,13 +59,18 @@ fn pack_block(matrix: &[f64], size: usize, top: usize, left: usize, block: &mut 
 /// Deferring each column's change lets one pass over the triangle both apply it and compute the next column's AU.
 /// `scratch` must start as zeros, so that the first column has no change to apply.
 #[inline(always)]
-pub fn reduce<const FUSED: bool>(mut triangle: &mut [Block], scratch: &mut [Block], band: &mut Band) {
+pub fn reduce<const FUSED: bool>(
+    mut triangle: &mut [Block],
+    scratch: &mut [Block],
+    band: &mut Band,
+) -> Result<()> {
     let block_rows = scratch.len() / SCRATCH_COLUMNS;
     let (deferred, current) = scratch.split_at_mut(2 * block_rows);
     let (mut v, mut w) = deferred.split_at_mut(block_rows);
     let (mut u, mut au) = current.split_at_mut(block_rows);
 
     for block_col in 0..block_rows {
+        stop::check()?;
         let next = block_col + 1;
         let (column, trailing) = triangle.split_at_mut(block_rows - block_col);
 
@@ -86,6 +93,7 @@ pub fn reduce<const FUSED: bool>(mut triangle: &mut [Block], scratch: &mut [Bloc
         std::mem::swap(&mut w, &mut au);
         triangle = trailing;
     }
+    Ok(())
 }
 
 /// Subtracts VWᵀ + WVᵀ from one column of blocks. The column, `v` and `w` all start at the row of its diagonal block.

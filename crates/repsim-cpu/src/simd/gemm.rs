@@ -12,14 +12,18 @@ use std::arch::aarch64::{float32x4_t, float64x2_t};
 use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
 use std::ops::Range;
 
+use repsim_core::backend::integers::RUN_FEATURES;
+
 use super::isa::{Isa, Level};
+#[cfg(target_arch = "x86_64")]
+use super::pairs::Pairs;
 use super::prefetch::{prefetch_l1, prefetch_l2};
 use super::strips::{STRIP, Strips};
 use super::vector::Vector;
 
 /// Terms summed in a register before they join the result. Short runs bound rounding error, and keep the
-/// right operand's columns in the first-level cache.
-const RUN: usize = 128;
+/// right operand's columns in the first-level cache. A term of integers is a pair of features.
+const RUN: usize = RUN_FEATURES / 2;
 
 /// The most registers across a micro-tile.
 const REGISTERS: usize = 3;
@@ -77,9 +81,15 @@ pub trait Multiply: Copy {
 /// Implements [`Multiply`] from a scalar's register in each instruction set. A micro-tile has 8 rows where the
 /// processor has 32 registers, and otherwise 4.
 macro_rules! impl_multiply {
-    ($scalar:ty, avx512: $avx512:ty, avx2: $avx2:ty, neon: $neon:ty) => {
+    ($scalar:ty, avx512: $avx512:ty, avx2: $avx2:ty, neon: $neon:ty $(, pairs: $multiply_pairs:expr)?) => {
         impl Multiply for $scalar {
             fn multiply(isa: Isa, product: Product<$scalar>) {
+                $(
+                    #[cfg(target_arch = "x86_64")]
+                    if product.left.holds_pairs {
+                        return $multiply_pairs(isa, product);
+                    }
+                )?
                 // SAFETY: each register belongs to the instructions that `isa` has detected.
                 unsafe {
                     match isa.level {
@@ -103,8 +113,41 @@ macro_rules! impl_multiply {
     };
 }
 
-impl_multiply!(f32, avx512: __m512, avx2: __m256, neon: float32x4_t);
+impl_multiply!(f32, avx512: __m512, avx2: __m256, neon: float32x4_t, pairs: multiply_pairs);
 impl_multiply!(f64, avx512: __m512d, avx2: __m256d, neon: float64x2_t);
+
+/// Multiplies operands that [hold pairs](Strips::holds_pairs), over all their terms.
+#[cfg(target_arch = "x86_64")]
+fn multiply_pairs(isa: Isa, product: Product<f32>) {
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+    unsafe fn with_avx512_vnni(product: Product<f32>) {
+        // SAFETY: this function has the register's instructions.
+        unsafe { gemm::<Pairs<__m512, true>, 8>(product) }
+    }
+
+    #[target_feature(enable = "avx2,avxvnni")]
+    unsafe fn with_avx_vnni(product: Product<f32>) {
+        // SAFETY: this function has the register's instructions.
+        unsafe { gemm::<Pairs<__m256, true>, 4>(product) }
+    }
+
+    // SAFETY: each register belongs to the instructions that `isa` has detected.
+    unsafe {
+        match (isa.level, isa.has_vnni) {
+            (Level::Avx512(_), true) => with_avx512_vnni(product),
+            (Level::Avx512(_), false) => isa.run(
+                #[inline(always)]
+                || gemm::<Pairs<__m512, false>, 8>(product),
+            ),
+            (Level::Avx2(_), true) => with_avx_vnni(product),
+            (Level::Avx2(_), false) => isa.run(
+                #[inline(always)]
+                || gemm::<Pairs<__m256, false>, 4>(product),
+            ),
+            (Level::Portable, _) => unreachable!("pairs are packed only for a set that multiplies them"),
+        }
+    }
+}
 
 /// Covers the product with micro-tiles of `ROWS` rows, which must divide [`STRIP`].
 ///
@@ -121,6 +164,8 @@ unsafe fn gemm<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
         out,
         stride,
     } = product;
+    // A run of integers is followed by a column of scales.
+    let scale_columns = usize::from(V::HOLDS_PAIRS);
 
     for col in (0..right.rows).step_by(REGISTERS * V::LANES) {
         let registers = (right.rows - col).div_ceil(V::LANES).min(REGISTERS);
@@ -131,8 +176,8 @@ unsafe fn gemm<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
             Keep::Lower(margin) => col.saturating_sub(margin) / ROWS * ROWS..left.rows,
         };
 
-        for first_term in terms.clone().step_by(RUN) {
-            let run_len = RUN.min(terms.end - first_term);
+        for first_term in terms.clone().step_by(RUN + scale_columns) {
+            let run_len = RUN.min(terms.end - first_term - scale_columns);
             let right_columns =
                 [0, 1, 2].map(|register| right.address(col + register * V::LANES, first_term));
 
@@ -209,7 +254,7 @@ struct MicroTile<T> {
 /// # Safety
 /// The processor must have `V`'s instructions. `left` must point into a strip with `terms` more columns and `ROWS` more
 /// rows, and each of the first `WIDTH` of `right` into one with `terms` more columns and `LANES` more rows. `out` must
-/// be valid for `ROWS` rows of `WIDTH` registers, `stride` scalars apart.
+/// be valid for `ROWS` rows of `WIDTH` registers, `stride` scalars apart. Strips of pairs must have one more column.
 #[inline(always)]
 #[allow(unsafe_op_in_unsafe_fn, clippy::needless_range_loop)]
 unsafe fn multiply_micro_tile<V: Vector, const ROWS: usize, const WIDTH: usize>(
@@ -240,11 +285,14 @@ unsafe fn multiply_micro_tile<V: Vector, const ROWS: usize, const WIDTH: usize>(
     for i in 0..ROWS {
         for j in 0..WIDTH {
             let entries = out.add(i * stride + j * V::LANES);
-            let total = if overwrites {
-                sums[i][j]
-            } else {
-                sums[i][j].plus(V::load(entries))
-            };
+            let mut total = sums[i][j];
+            if V::HOLDS_PAIRS {
+                let left_scale = V::splat(*left.add(terms * STRIP + i));
+                total = total.scaled(left_scale, V::load(right[j].add(terms * STRIP)));
+            }
+            if !overwrites {
+                total = total.plus(V::load(entries));
+            }
             total.store(entries);
         }
     }
@@ -319,11 +367,13 @@ mod tests {
                 values: &left,
                 rows,
                 depth,
+                holds_pairs: false,
             },
             right: Strips {
                 values: &right,
                 rows: cols,
                 depth,
+                holds_pairs: false,
             },
             terms: terms.clone(),
             keep,

@@ -3,11 +3,14 @@
 //! The `pulp` crate does both. A dispatch by hand is no faster on any row of the benchmark.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 /// A set of vector instructions that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub struct Isa {
     pub(super) level: Level,
+    /// Whether it has VNNI at this level's width, which multiplies and adds 16-bit integers in one instruction.
+    pub(super) has_vnni: bool,
 }
 
 /// Each variant holds `pulp`'s token, which can only be made on a processor that has the instructions.
@@ -22,6 +25,18 @@ pub(super) enum Level {
     Portable,
 }
 
+impl Level {
+    fn detect_vnni(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => is_x86_feature_detected!("avx512vnni"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => is_x86_feature_detected!("avxvnni"),
+            _ => false,
+        }
+    }
+}
+
 impl Isa {
     /// Every set that this processor has, the best first.
     pub fn available() -> Vec<Self> {
@@ -34,12 +49,38 @@ impl Isa {
             pulp::aarch64::Neon::try_new().map(Level::Neon),
             Some(Level::Portable),
         ];
-        levels.into_iter().flatten().map(|level| Self { level }).collect()
+        let mut sets = Vec::new();
+        for level in levels.into_iter().flatten() {
+            if level.detect_vnni() {
+                sets.push(Self {
+                    level,
+                    has_vnni: true,
+                });
+            }
+            sets.push(Self {
+                level,
+                has_vnni: false,
+            });
+        }
+        sets
     }
 
-    /// The fastest set that this processor has.
+    /// The fastest set that this processor has, unless `REPSIM_INSTRUCTIONS` names another that it has.
     pub fn best() -> Self {
-        Self::available()[0]
+        static BEST: LazyLock<Isa> = LazyLock::new(|| {
+            let sets = Isa::available();
+            let name = std::env::var("REPSIM_INSTRUCTIONS").unwrap_or_default();
+            let named = sets
+                .iter()
+                .find(|set| set.to_string().eq_ignore_ascii_case(&name));
+            *named.unwrap_or(&sets[0])
+        });
+        *BEST
+    }
+
+    /// Whether the GEMM kernel can multiply [pairs of integers](super::Strips::holds_pairs).
+    pub(crate) fn multiplies_pairs(self) -> bool {
+        cfg!(target_arch = "x86_64") && !matches!(self.level, Level::Portable)
     }
 
     /// Whether `mul_add` is one instruction inside [`Self::run`].
@@ -64,7 +105,7 @@ impl Isa {
 
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self.level {
+        let level = match self.level {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512(_) => "AVX-512",
             #[cfg(target_arch = "x86_64")]
@@ -72,6 +113,8 @@ impl fmt::Display for Isa {
             #[cfg(target_arch = "aarch64")]
             Level::Neon(_) => "NEON",
             Level::Portable => "portable",
-        })
+        };
+        let vnni = if self.has_vnni { " VNNI" } else { "" };
+        f.pad(&[level, vnni].concat())
     }
 }

@@ -18,6 +18,8 @@ pub struct Strips<'a, T> {
     pub rows: usize,
     /// The number of columns in a whole strip.
     pub depth: usize,
+    /// Whether the values are packed runs of [16-bit integers](crate::integers).
+    pub holds_pairs: bool,
 }
 
 impl<T> Strips<'_, T> {

@@ -10,6 +10,8 @@ use std::ops::{Add, Mul};
 pub trait Vector: Copy {
     type Scalar: Copy;
     const LANES: usize;
+    /// Whether it multiplies pairs of integers, whose sums must then be [scaled](Self::scaled).
+    const HOLDS_PAIRS: bool = false;
 
     unsafe fn zero() -> Self;
 
@@ -24,6 +26,12 @@ pub trait Vector: Copy {
 
     /// self + a·b, with one rounding unless the register is a portable one.
     unsafe fn plus_product(self, a: Self, b: Self) -> Self;
+
+    /// Turns sums of integers into floats, and multiplies them by their operands' scales.
+    #[inline(always)]
+    unsafe fn scaled(self, _left_scale: Self, _right_scales: Self) -> Self {
+        self
+    }
 }
 
 /// Implements [`Vector`] from a register's intrinsics.

@@ -109,7 +109,7 @@ impl Ceiling {
             layers: &context.layers[subjects.clone()],
             names: &context.names[subjects.clone()],
             surveys: &context.surveys.renumbered(subjects.clone(), 0),
-            store: &Store::temporary(),
+            store: &Store::temporary(0),
             budget: MemoryBudget {
                 is_only_process: true,
                 ..context.budget

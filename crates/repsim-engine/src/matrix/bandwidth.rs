@@ -1,7 +1,7 @@
 //! The bandwidth σ of a Gaussian kernel exp(−‖x − w‖²/2σ²), as it was given or from the median distance.
 
 use repsim_core::backend::{BackendExt, Job, Purpose};
-use repsim_core::{Backend, Error, Result};
+use repsim_core::{Backend, Error, Precision, Result};
 use repsim_devices::host;
 
 use super::grid::Grid;
@@ -57,7 +57,7 @@ fn median_distance(backend: &dyn Backend, item: &Item, setup: &Setup, grid: &Gri
         // With half the edge, a tile in f64 takes no more memory than one of the grid's does in f32.
         let edge = (grid.height.min(grid.width) / 2).clamp(1, MOST_HOST_EDGE);
         median_entry(
-            &*host::f64_backend(LEAST_SCRATCH),
+            &*host::backend(Precision::F64, LEAST_SCRATCH),
             job,
             &Grid {
                 height: edge,

@@ -2,8 +2,8 @@
 //! of the inputs X and W, and Ω is the projection matrix `omega`.
 
 use ndarray::{Array1, Array2};
-use repsim_core::backend::{BackendExt, Job, Purpose, exponential_distance_by_gap};
-use repsim_core::{Backend, Layer, Result, RowNorm};
+use repsim_core::backend::{BackendExt, Job, Purpose};
+use repsim_core::{Backend, Layer, Result, RowNorm, Tile};
 
 use super::grid::Grid;
 use super::item::{Item, NamedLayer, Sides};
@@ -37,20 +37,15 @@ fn project(backend: &dyn Backend, side: &NamedLayer, omega: &Array2<f64>) -> Res
         ..setup.job()
     };
 
-    let grid = Grid {
-        rows: side.layer.samples(),
-        cols: omega.ncols(),
-        height: PROJECTION_EDGE,
-        width: PROJECTION_EDGE,
-        condensed: false,
-    };
-    let mut projected = Array2::zeros((grid.rows, grid.cols));
-    let mut stack = backend.stack(1, grid.tile_len(), Purpose::Output)?;
-    for tile in grid.tiles() {
-        backend.fill(&[job], &tile, &mut stack, 0)?;
-        for (entry, value) in tile.pairs().zip(backend.download_f64(&stack, 0, tile.len())?) {
-            projected[entry] = value;
-        }
+    let whole = Tile::full(0..side.layer.samples(), 0..omega.ncols());
+    let mut projected = Array2::zeros((whole.rows.len(), whole.cols.len()));
+    if let Some(host) = backend.on_host()
+        && omega.ncols() <= PROJECTION_EDGE
+        && let Some(entries) = projected.as_slice_mut()
+    {
+        host.fill_in_place(job, &whole, bytemuck::cast_slice_mut(entries))?;
+    } else {
+        fill_by_tiles(backend, job, &mut projected)?;
     }
     Ok(Projected {
         squared_norms: projected.rows().into_iter().map(|row| row.dot(&row)).collect(),
@@ -59,6 +54,24 @@ fn project(backend: &dyn Backend, side: &NamedLayer, omega: &Array2<f64>) -> Res
             layer: Layer::new(projected),
         },
     })
+}
+
+fn fill_by_tiles(backend: &dyn Backend, job: Job, projected: &mut Array2<f64>) -> Result<()> {
+    let grid = Grid {
+        rows: projected.nrows(),
+        cols: projected.ncols(),
+        height: PROJECTION_EDGE,
+        width: PROJECTION_EDGE,
+        condensed: false,
+    };
+    let mut stack = backend.stack(1, grid.tile_len(), Purpose::Output)?;
+    for tile in grid.tiles() {
+        backend.fill(&[job], &tile, &mut stack, 0)?;
+        for (entry, value) in tile.pairs().zip(backend.download_f64(&stack, 0, tile.len())?) {
+            projected[entry] = value;
+        }
+    }
+    Ok(())
 }
 
 /// The setup for distances between an item's projected rows.
@@ -90,29 +103,46 @@ pub fn exponential_setup<'a>(
 
 impl Projection<'_> {
     /// Recomputes the distances of very close pairs from δ = Ωᵀ(x − w), since u − v has lost their digits. `values` has
-    /// a distance for each of the next `pairs`. If the inputs lie on a GPU, nothing is recomputed, and those distances
-    /// have only the accuracy of f32.
+    /// a tile's entries from number `first_entry` on. If the inputs lie on a GPU, nothing is recomputed, and those
+    /// distances have only the accuracy of f32.
     pub fn refine(
         &self,
         omega: &Array2<f64>,
-        values: &mut [f64],
-        pairs: impl Iterator<Item = (usize, usize)>,
+        tile: &Tile,
+        first_entry: usize,
+        mut values: &mut [f64],
     ) -> Result<()> {
         if self.originals.x.device_address().is_some() {
             return Ok(());
         }
-        // The threshold depends on i alone, and costs an exponential, so it is kept until i changes.
-        let mut threshold_row = usize::MAX;
-        let mut threshold = 0.0;
-        for (value, (i, j)) in values.iter_mut().zip(pairs) {
-            let uu = self.squared_norms.x[i];
+        // The exponential distance has no condensed form, so its tiles are rectangles.
+        let mut i = tile.rows.start + first_entry / tile.cols.len();
+        let mut first_j = tile.cols.start + first_entry % tile.cols.len();
+        while !values.is_empty() {
+            let (row, later_rows) = values.split_at_mut(values.len().min(tile.cols.end - first_j));
+            self.refine_row(omega, i, first_j, row)?;
+            values = later_rows;
+            i += 1;
+            first_j = tile.cols.start;
+        }
+        Ok(())
+    }
+
+    fn refine_row(&self, omega: &Array2<f64>, i: usize, first_j: usize, values: &mut [f64]) -> Result<()> {
+        let uu = self.squared_norms.x[i];
+        // For close u and v, the distance is at most about (1 + u·u)·exp(u·u)·‖u − v‖². So every pair with
+        // ‖u − v‖² < 1e-8·(1 + u·u) falls below this threshold.
+        let threshold = 1e-8 * (1.0 + uu).powi(2) * uu.exp();
+        // Unlike `any`, this vectorises.
+        let has_close_pair = values
+            .iter()
+            .fold(false, |found, &value| found | (value < threshold));
+        if !has_close_pair {
+            return Ok(());
+        }
+
+        for (value, j) in values.iter_mut().zip(first_j..) {
             let vv = self.squared_norms.w[j];
-            if threshold_row != i {
-                threshold_row = i;
-                // For close u and v, the distance is at most about (1 + u·u)·exp(u·u)·‖u − v‖². So every pair with
-                // ‖u − v‖² < 1e-8·(1 + u·u) falls below this threshold.
-                threshold = 1e-8 * (1.0 + uu).powi(2) * uu.exp();
-            }
             // Equal rows have equal projections, so their distance is exactly 0 already.
             let rows_may_differ = *value > 0.0 || uu != vv;
             if *value < threshold && rows_may_differ {
@@ -123,9 +153,25 @@ impl Projection<'_> {
                 // u·u − v·v = (u − v)·(u + v).
                 let gap = difference.dot(&sum);
                 let squared_distance = difference.dot(&difference);
-                *value = exponential_distance_by_gap(uu.max(vv), gap, squared_distance);
+                *value = distance_from_gap(uu.max(vv), gap, squared_distance);
             }
         }
         Ok(())
+    }
+}
+
+/// The exponential distance, from `greater` = max(u·u, v·v), `gap` = u·u − v·v and s = ‖u − v‖².
+fn distance_from_gap(greater: f64, gap: f64, s: f64) -> f64 {
+    // With h = |gap|/2, the distance is exp(greater) · t, where t = (exp(−h) − 1)² − 2·exp(−h)·(exp(−s/2) − 1).
+    // Neither term of t is negative, so nothing cancels.
+    let half_gap = gap.abs() / 2.0;
+    let t = (-half_gap).exp_m1().powi(2) - 2.0 * (-half_gap).exp() * (-s / 2.0).exp_m1();
+    // exp(greater) may overflow where its product with t does not, so its square root is applied twice. Even that may
+    // be infinite, so a distance of 0 is returned without multiplying.
+    let root = (greater / 2.0).exp();
+    if s == 0.0 || t == 0.0 {
+        0.0
+    } else {
+        root * t * root
     }
 }

@@ -31,8 +31,9 @@ pub struct MatrixRun<'a> {
     pub(super) matrix: &'a Matrix,
     pub(super) items: Vec<Item<'a>>,
     pub(super) grid: Grid,
-    items_per_stack: usize,
+    pub(super) items_per_stack: usize,
     pub(super) scratch: u64,
+    kept_buffers: u64,
     hardware: Hardware,
     pub(super) gpu_memory: u64,
     device: DeviceChoice,
@@ -103,6 +104,7 @@ impl<'a> MatrixRun<'a> {
             grid: sizes.grid,
             items_per_stack: sizes.items_per_stack,
             scratch: sizes.scratch,
+            kept_buffers: sizes.kept_buffers,
             hardware: *hardware,
             gpu_memory,
             device,
@@ -127,12 +129,15 @@ impl<'a> MatrixRun<'a> {
 
     pub(super) fn open_device(&self) -> Result<Workers> {
         self.hardware.report_choice(self.device.clone(), self.control)?;
-        let wanted =
-            WorkerRequest::single_device(self.device.kind, self.precision, self.scratch, self.gpu_memory);
+        let wanted = WorkerRequest {
+            kept_buffers: self.kept_buffers,
+            is_tiny: self.device.is_tiny,
+            ..WorkerRequest::single_device(self.device.kind, self.precision, self.scratch, self.gpu_memory)
+        };
         Workers::open(&self.hardware, wanted, &self.items[0].x.layer, self.control)
     }
 
-    fn set_up(&self, backend: &dyn Backend, items: &[Item<'a>]) -> Result<Vec<Setup<'a>>> {
+    pub(super) fn set_up(&self, backend: &dyn Backend, items: &[Item<'a>]) -> Result<Vec<Setup<'a>>> {
         let matrix = self.matrix;
         if let Some(omega) = &matrix.omega {
             return items
@@ -184,18 +189,8 @@ impl<'a> MatrixRun<'a> {
     ) -> Result<()> {
         let wide_bytes = self.precision.wide_bytes();
         let band_height = (MOST_UPLOADED_VALUES / tile.cols.len()).max(1);
-        for top in tile.rows.clone().step_by(band_height) {
-            // A band of an upper triangle starts on the diagonal, like the tile.
-            let left = if tile.upper { top } else { tile.cols.start };
-            let band = Tile {
-                rows: top..tile.rows.end.min(top + band_height),
-                cols: left..tile.cols.end,
-                upper: tile.upper,
-            };
-            if band.is_empty() {
-                continue;
-            }
-            let start = tile.row_start(top - tile.rows.start);
+        for band in tile.bands(band_height) {
+            let start = tile.row_start(band.rows.start - tile.rows.start);
             backend.upload(
                 stack,
                 stack_row..stack_row + 1,

@@ -14,6 +14,7 @@ use repsim_core::{
 use super::item::{Item, NamedLayer, Sides};
 use super::kind::Kind;
 use super::options::Matrix;
+use crate::prepare::integer_products;
 use crate::prepare::promotion::{far_rows, kernel_needs_f64};
 
 /// Below this share of two rows' squared norms, a squared distance is recomputed from differences.
@@ -109,10 +110,12 @@ impl<'a> Setup<'a> {
         precision: Precision,
     ) -> Vec<Result<Self>> {
         let set_up = |(item, surveys): (&Item<'a>, &Sides<Arc<Survey>>)| {
-            if matrix.kind == Kind::Gram {
-                return Ok(Self::gram(item, surveys));
-            }
             let both = [&surveys.x, &surveys.w];
+            let allows_integers =
+                precision == Precision::F16 && both.iter().all(|survey| integer_products::rival_f16(survey));
+            if matrix.kind == Kind::Gram {
+                return Ok(Self::gram(item, surveys).allowing_integers(allows_integers));
+            }
             if both.iter().any(|survey| survey.underflows_at(Precision::F64)) {
                 return Err(Error::input(format!(
                     "{}: {}, even for f64",
@@ -124,9 +127,37 @@ impl<'a> Setup<'a> {
             setup.is_promoted = both
                 .iter()
                 .any(|survey| needs_f64(matrix.kind, survey, precision));
-            Ok(setup)
+            Ok(setup.allowing_integers(allows_integers && matrix.relevances.is_none()))
         };
         items.par_iter().zip(surveys).map(set_up).collect()
+    }
+
+    fn allowing_integers(mut self, allows_integers: bool) -> Self {
+        for recipe in std::iter::once(&mut self.x_recipe).chain(&mut self.w_recipe) {
+            recipe.allows_integers = allows_integers;
+        }
+        self
+    }
+
+    /// Whether an entry may be too large for f32.
+    pub fn may_overflow(&self) -> bool {
+        /// The operands' values are below 2¹⁴, so no squared difference or product of two exceeds this.
+        const LARGEST_TERM: f64 = (1 << 30) as f64;
+
+        let largest_entry = match &self.projection {
+            Some(Projection { squared_norms, .. }) => {
+                let largest_exponent = squared_norms
+                    .x
+                    .iter()
+                    .chain(&squared_norms.w)
+                    .copied()
+                    .fold(0.0, f64::max);
+                2.0 * largest_exponent.exp()
+            }
+            None if self.kind.gaussian_form().is_some() => return false,
+            None => LARGEST_TERM * self.layers.x.features() as f64 / self.scales.x / self.scales.w,
+        };
+        largest_entry > f64::from(f32::MAX / 2.0)
     }
 
     /// The setup for a Gram matrix. A shift would change the products, so each side is only scaled.

@@ -6,33 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use repsim_core::{Backend, Dtype, Element, Error, Precision, Result, Warning, WarningKind};
+use repsim_core::{Backend, Dtype, Error, Precision, Result, Warning, WarningKind};
 use repsim_cuda::Cuda;
 use repsim_cuda::cudarc::driver::CudaStream;
 use repsim_cuda::cudarc::driver::result::memcpy_htod_async;
 use repsim_devices::{host, spot_check};
 use repsim_io::store::{Draft, sync_folder, write_failure};
 
-use super::kind::Kind;
+use super::float::{Float, count_infinite};
 use super::run::{ComputedTile, MatrixRun};
-
-/// A number type that a matrix can be returned in: `f32` or `f64`.
-pub trait Float: Element {
-    #[doc(hidden)]
-    fn from_f64(value: f64) -> Self;
-}
-
-impl Float for f32 {
-    fn from_f64(value: f64) -> Self {
-        value as f32
-    }
-}
-
-impl Float for f64 {
-    fn from_f64(value: f64) -> Self {
-        value
-    }
-}
 
 /// Consecutive values of the *whole result*, which is all items' matrices end to end.
 struct Stretch<'a> {
@@ -70,22 +52,6 @@ fn copy_stretches<T: Float>(stretches: &[Stretch], result: &mut [T]) {
         .into_par_iter()
         .with_min_len(copies_per_task)
         .for_each(|(destination, bytes)| destination.copy_from_slice(bytes));
-}
-
-fn count_infinite<T: Float>(bytes: &[u8]) -> usize {
-    if T::DTYPE == Dtype::F32 {
-        let (values, _) = bytes.as_chunks();
-        values
-            .iter()
-            .filter(|&&value| f32::from_le_bytes(value).is_infinite())
-            .count()
-    } else {
-        let (values, _) = bytes.as_chunks();
-        values
-            .iter()
-            .filter(|&&value| f64::from_le_bytes(value).is_infinite())
-            .count()
-    }
 }
 
 /// Where the values of one tile go. They arrive in order, in pieces of any length.
@@ -144,14 +110,15 @@ impl MatrixRun<'_> {
         if stack_dtype == T::DTYPE && !needs_refining {
             return backend.download(stack, row, 0..tile.len(), sink);
         }
-        let mut pairs = tile.pairs();
+        let mut first_entry = 0;
         backend.download(stack, row, 0..tile.len(), &mut |bytes| {
             for bytes in bytes.chunks(CONVERTED_AT_ONCE * stack_dtype.bytes()) {
                 let mut values = vec![0.0; bytes.len() / stack_dtype.bytes()];
                 stack_dtype.decode(bytes, &mut values);
                 if let (Some(projection), Some(omega)) = (&setup.projection, &self.matrix.omega) {
-                    projection.refine(omega, &mut values, &mut pairs)?;
+                    projection.refine(omega, tile, first_entry, &mut values)?;
                 }
+                first_entry += values.len();
                 let converted: Vec<T> = values.into_iter().map(T::from_f64).collect();
                 sink(bytemuck::cast_slice(&converted))?;
             }
@@ -161,9 +128,6 @@ impl MatrixRun<'_> {
 
     /// Hands all results to `write` as `T`, and warns if some have overflowed.
     fn to_host<T: Float>(&self, backend: &dyn Backend, write: &mut WriteStretches) -> Result<()> {
-        let kind = self.matrix.kind;
-        let cannot_overflow =
-            kind.gaussian_form().is_some() || matches!(kind, Kind::Cosine | Kind::Correlation);
         let mut infinite_count = 0;
         self.each_tile(backend, &mut |computed| {
             let mut destinations = Destinations {
@@ -172,12 +136,17 @@ impl MatrixRun<'_> {
                 later: self.grid.result_ranges(computed.tile).into_iter(),
             };
             self.download_as::<T>(backend, &computed, &mut |bytes| {
-                if !cannot_overflow {
+                if computed.setup.may_overflow() {
                     infinite_count += count_infinite::<T>(bytes);
                 }
                 write(&destinations.next_stretches::<T>(bytes)?)
             })
         })?;
+        self.warn_of_overflow::<T>(infinite_count);
+        Ok(())
+    }
+
+    fn warn_of_overflow<T: Float>(&self, infinite_count: usize) {
         if infinite_count > 0 {
             let bits = 8 * size_of::<T>();
             let advice = if T::DTYPE == Dtype::F32 {
@@ -188,13 +157,12 @@ impl MatrixRun<'_> {
             let text = format!("{infinite_count} entries overflow f{bits} and are infinite{advice}");
             self.control.warn([Warning::new(WarningKind::Precision, text)]);
         }
-        Ok(())
     }
 
     /// Opens a device, and hands all results to `write` as `T`.
     fn run<T: Float>(&self, write: &mut WriteStretches) -> Result<()> {
         let workers = self.open_device()?;
-        workers.on(0, |backend| self.to_host::<T>(backend, write))
+        workers.run(self.control, |backend| self.to_host::<T>(backend, write))
     }
 
     /// The results one after another, row-major. They do not count against the memory budget.
@@ -207,10 +175,18 @@ impl MatrixRun<'_> {
         };
         let mut values: Vec<T> = bytemuck::try_zeroed_vec(self.value_count()).map_err(too_large)?;
         host::ask_for_huge_pages(&mut values);
-        self.run::<T>(&mut |stretches| {
-            copy_stretches(stretches, &mut values);
-            Ok(())
-        })?;
+        self.open_device()?
+            .run(self.control, |backend| match backend.on_host() {
+                Some(host) if self.suits_filling_in_place::<T>() => {
+                    let infinite_count = self.fill_in_place(backend, host, &mut values)?;
+                    self.warn_of_overflow::<T>(infinite_count);
+                    Ok(())
+                }
+                _ => self.to_host::<T>(backend, &mut |stretches| {
+                    copy_stretches(stretches, &mut values);
+                    Ok(())
+                }),
+            })?;
         Ok(values)
     }
 

@@ -9,6 +9,7 @@ use repsim_cuda::MemoryShares;
 use repsim_devices::host::scratch;
 
 use super::grid::Grid;
+use crate::plan::SpareMemory;
 use crate::planner::PROCESS_BYTES;
 use crate::request::DeviceKind;
 
@@ -42,6 +43,8 @@ pub struct Sizes {
     pub items_per_stack: usize,
     /// The back end's working memory.
     pub scratch: u64,
+    /// [Freed buffers](SpareMemory::kept_buffers).
+    pub kept_buffers: u64,
 }
 
 impl Dimensions {
@@ -74,7 +77,8 @@ impl Dimensions {
     }
 
     /// The sizes for a budget. Of the `memory` that the process itself leaves free, half is the back end's scratch. Each
-    /// of the two stacks gets an eighth, and so does [what the items keep](Self::item_bytes).
+    /// of the two stacks gets an eighth, and so does [what the items keep](Self::item_bytes). The last eighth has room
+    /// for freed buffers.
     pub fn sizes(&self, device: DeviceKind, memory: u64, gpu_memory: u64) -> Result<Sizes> {
         let least_memory = PROCESS_BYTES + 2 * (self.item_bytes() + self.least_scratch()) as u64;
         if memory < least_memory {
@@ -121,6 +125,7 @@ impl Dimensions {
             },
             items_per_stack: items_in_stack.min(items_in_memory).clamp(1, self.items),
             scratch: free as u64 / 2,
+            kept_buffers: SpareMemory::beside(least_memory, memory).kept_buffers,
         })
     }
 }

@@ -1,12 +1,18 @@
 //! Soft matching: each column's highest correlation with a column of the other layer, averaged over both
-//! layers. A layer's standardised columns come in [`Block`]s, which are multiplied one pair at a time.
+//! layers. A layer's standardised columns come in [`Block`]s, which are multiplied in pairs.
 
 use repsim_core::{Backend, Measure, Result};
+use repsim_devices::host;
 
 use super::Route;
-use crate::prepare::columns::{Block, Columns, LENGTH};
+use crate::prepare::columns::{Block, LENGTH};
+use crate::prepare::standard_columns::{MOST_REDUCED_VALUES, StandardColumns};
 use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
+
+/// This is added to a product of two varying columns, which *raises* it above 0. A constant column's products are 0, and
+/// so are never the highest. Also, positive floats sort as their bits do, and a maximum of integers vectorises.
+const RAISE: f64 = 2.0 * LENGTH * LENGTH;
 
 struct SoftMatch;
 
@@ -14,53 +20,118 @@ pub fn route(measure: Measure, _: &Request) -> Route {
     Route::layer_pairs(measure, SoftMatch)
 }
 
-/// A value below any product, for each column in each block of a layer.
-fn initial_maxima(blocks: &[Block]) -> Vec<Vec<f64>> {
-    blocks
-        .iter()
-        .map(|block| vec![f64::MIN; block.columns.len()])
-        .collect()
-}
-
-/// Updates the highest product of each column of X and of Y. `products` is one block of XᵀY in row-major order, so it
-/// has a row for each column of X.
-fn update_maxima(products: &[f64], highest_in_x: &mut [f64], highest_in_y: &mut [f64]) {
-    for (row, x_highest) in products.chunks_exact(highest_in_y.len()).zip(highest_in_x) {
-        for (y_highest, &product) in highest_in_y.iter_mut().zip(row) {
-            *y_highest = product.max(*y_highest);
+/// The highest raised product of each column of X, followed by that of each column of Y, or 0 for a constant column.
+/// `products` is XᵀY in row-major order, so it has a row for each column of X.
+#[inline(always)]
+fn maxima(products: &[f64], x_varies: &[bool], y_varies: &[bool]) -> Vec<f64> {
+    let raises = Vec::from_iter(y_varies.iter().map(|&varies| if varies { RAISE } else { 0.0 }));
+    let mut highest_bits = vec![0i64; x_varies.len() + y_varies.len()];
+    let (of_x, of_y) = highest_bits.split_at_mut(x_varies.len());
+    for ((row, x_highest), &varies) in products.chunks_exact(of_y.len()).zip(of_x).zip(x_varies) {
+        if !varies {
+            continue;
         }
-        *x_highest = row.iter().copied().fold(*x_highest, f64::max);
+        let mut highest_in_row = 0;
+        for ((y_highest, product), raise) in of_y.iter_mut().zip(row).zip(&raises) {
+            let bits = (product + raise).to_bits() as i64;
+            *y_highest = bits.max(*y_highest);
+            highest_in_row = bits.max(highest_in_row);
+        }
+        *x_highest = highest_in_row;
     }
+    bytemuck::cast_vec(highest_bits)
 }
 
-fn mean(blocks: &[Vec<f64>]) -> f64 {
-    let values = blocks.concat();
-    values.iter().sum::<f64>() / values.len() as f64
+/// A block of each of a pair's layers.
+struct BlockPair<'p> {
+    x: PlacedBlock<'p>,
+    y: PlacedBlock<'p>,
 }
 
-fn soft_match(backend: &dyn Backend, x: &[Block], y: &[Block]) -> Result<f64> {
-    let mut highest_in_x = initial_maxima(x);
-    let mut highest_in_y = initial_maxima(y);
-    for (x_block, x_highest) in x.iter().zip(&mut highest_in_x) {
-        for (y_block, y_highest) in y.iter().zip(&mut highest_in_y) {
-            let products = backend.product(x_block.operand(), y_block.operand())?;
-            update_maxima(&products, x_highest, y_highest);
+#[derive(Clone, Copy)]
+struct PlacedBlock<'p> {
+    block: &'p Block<'p>,
+    /// The number of columns in the layer's earlier blocks.
+    start: usize,
+    is_last: bool,
+}
+
+fn placed<'p>(blocks: &'p [Block<'p>]) -> impl Iterator<Item = PlacedBlock<'p>> {
+    blocks.iter().enumerate().map(|(index, block)| PlacedBlock {
+        block,
+        // All blocks but the last have one width.
+        start: index * blocks[0].columns.len(),
+        is_last: index + 1 == blocks.len(),
+    })
+}
+
+/// The highest raised product so far of each of a layer's columns.
+#[derive(Default)]
+struct Highest(Vec<f64>);
+
+impl Highest {
+    fn update(&mut self, start: usize, maxima: &[f64]) {
+        self.0.resize(self.0.len().max(start + maxima.len()), 0.0);
+        for (highest, &maximum) in self.0[start..].iter_mut().zip(maxima) {
+            *highest = maximum.max(*highest);
         }
     }
-    let mean_product = (mean(&highest_in_x) + mean(&highest_in_y)) / 2.0;
-    // Each column is centred and has the length `LENGTH`, so a product divided by `LENGTH`² is a correlation.
-    Ok((mean_product / (LENGTH * LENGTH)).clamp(-1.0, 1.0))
+
+    /// The mean over the varying columns of their highest correlations. It then starts over.
+    fn take_mean(&mut self) -> f64 {
+        let varying_count = self.0.iter().filter(|&&highest| highest > 0.0).count();
+        let mean_product = self.0.drain(..).sum::<f64>() / varying_count as f64 - RAISE;
+        // Each column is centred and has the length `LENGTH`, so a product divided by `LENGTH`² is a correlation.
+        mean_product / (LENGTH * LENGTH)
+    }
 }
 
 impl LayerPairMeasure for SoftMatch {
-    type Prepared = Columns;
+    type Prepared = StandardColumns;
 
-    fn prepare(&self) -> Columns {
-        Columns
+    fn prepare(&self) -> StandardColumns {
+        StandardColumns
     }
 
     fn score(&self, backend: &dyn Backend, pairs: &[[&Vec<Block>; 2]]) -> Result<Vec<f64>> {
-        pairs.iter().map(|[x, y]| soft_match(backend, x, y)).collect()
+        /// What a pair of blocks takes beside its maxima, in f64 values.
+        const VALUES_PER_PAIR: usize = 32;
+
+        let first_widths = pairs.iter().flatten().map(|blocks| blocks[0].columns.len());
+        let batch_len = MOST_REDUCED_VALUES / (2 * first_widths.max().unwrap_or(0) + VALUES_PER_PAIR);
+        let mut block_pairs = pairs
+            .iter()
+            .flat_map(|[x, y]| placed(x).flat_map(|x| placed(y).map(move |y| BlockPair { x, y })));
+
+        let mut highest_in_x = Highest::default();
+        let mut highest_in_y = Highest::default();
+        let mut scores = Vec::new();
+        while scores.len() < pairs.len() {
+            let batch = Vec::from_iter(block_pairs.by_ref().take(batch_len));
+            let operands = Vec::from_iter(
+                batch
+                    .iter()
+                    .map(|pair| (pair.x.block.operand(), pair.y.block.operand())),
+            );
+            let maxima_by_pair = backend.reduced_products(&operands, &|index, products| {
+                let BlockPair { x, y } = &batch[index];
+                host::vectorised(
+                    #[inline(always)]
+                    || maxima(products, &x.block.varies, &y.block.varies),
+                )
+            })?;
+
+            for (BlockPair { x, y }, maxima) in batch.iter().zip(maxima_by_pair) {
+                let (of_x, of_y) = maxima.split_at(x.block.columns.len());
+                highest_in_x.update(x.start, of_x);
+                highest_in_y.update(y.start, of_y);
+                if x.is_last && y.is_last {
+                    let mean = (highest_in_x.take_mean() + highest_in_y.take_mean()) / 2.0;
+                    scores.push(mean.clamp(-1.0, 1.0));
+                }
+            }
+        }
+        Ok(scores)
     }
 }
 
@@ -69,15 +140,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_row_and_column_keeps_its_highest_product() {
-        let mut highest_in_x = [f64::MIN, 7.0];
-        let mut highest_in_y = [f64::MIN; 3];
-        update_maxima(
-            &[1.0, 5.0, -3.0, 4.0, 2.0, -6.0],
-            &mut highest_in_x,
-            &mut highest_in_y,
+    fn each_varying_column_keeps_its_highest_product_with_another() {
+        let products = [[-1.0, 0.0, -3.0], [0.0; 3], [4.0, 0.0, -6.0]];
+        let varies = [true, false, true];
+        let of_x = [RAISE - 1.0, 0.0, RAISE + 4.0];
+        let of_y = [RAISE + 4.0, 0.0, RAISE - 3.0];
+        assert_eq!(
+            maxima(products.as_flattened(), &varies, &varies),
+            [of_x, of_y].concat()
         );
-        assert_eq!(highest_in_x, [5.0, 7.0]);
-        assert_eq!(highest_in_y, [4.0, 5.0, -3.0]);
     }
 }

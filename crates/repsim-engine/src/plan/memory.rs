@@ -11,6 +11,36 @@ pub struct MemoryBudget {
     pub gpu_stacks: Option<u64>,
     /// Whether this one process does all the work, of both the prepare stage and the score stage.
     pub is_only_process: bool,
+    /// What the whole process may take beside the above.
+    pub spare: SpareMemory,
+}
+
+/// The bytes that an ample budget sets aside to make small jobs quicker. A tight budget has none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SpareMemory {
+    /// For the spill files of a run without a folder.
+    pub spill_files: u64,
+    /// For freed buffers, whose reuse saves the page faults of new ones.
+    pub kept_buffers: u64,
+}
+
+impl SpareMemory {
+    /// What is set aside of `memory`, for work that needs `least`.
+    pub fn beside(least: u64, memory: u64) -> Self {
+        const LEAST_SLACK: u64 = 256 << 20;
+        const MOST_SPILL_FILES: u64 = 512 << 20;
+        /// The buffers stay with the process after the run.
+        const MOST_KEPT_BUFFERS: u64 = 128 << 20;
+
+        let slack = memory.saturating_sub(least);
+        if slack < LEAST_SLACK {
+            return Self::default();
+        }
+        Self {
+            spill_files: (slack / 16).min(MOST_SPILL_FILES),
+            kept_buffers: (slack / 16).min(MOST_KEPT_BUFFERS),
+        }
+    }
 }
 
 /// What a group of measures needs. All but `flops` are bytes.

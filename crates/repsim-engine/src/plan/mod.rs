@@ -8,7 +8,7 @@ use repsim_core::backend::BatchPosition;
 use repsim_core::{Measure, Slots, Tile};
 use serde::{Deserialize, Serialize};
 
-pub use memory::{MemoryBudget, Needs};
+pub use memory::{MemoryBudget, Needs, SpareMemory};
 pub use prior_run::PriorRun;
 
 use crate::request::{DeviceKind, Request, Shape};

@@ -40,12 +40,13 @@ impl Plan {
         const GIB: u64 = 1 << 30;
 
         let needs = self.needs();
+        let least_memory = self.least_memory_with(&needs);
         let units = self.units_before_surveys();
         let optional_bytes = needs.optional_bytes.clamp(GIB, 32 * GIB);
         Forecast {
             flops: needs.flops + units.iter().map(|unit| unit.flops).sum::<f64>(),
-            memory: self.least_memory(),
-            ample_memory: (2 * self.least_memory() + optional_bytes).min(self.memory),
+            memory: least_memory,
+            ample_memory: (2 * least_memory + optional_bytes).min(self.memory),
             stack: needs.stacks,
             disk: needs.disk + self.survey_bytes() + self.sum_bytes(),
             disk_per_shard: self.sum_bytes(),

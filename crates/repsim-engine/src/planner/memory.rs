@@ -12,7 +12,7 @@ pub use repsim_io::PROCESS_BYTES;
 use crate::inference::ceiling::Ceiling;
 use crate::inference::{resample, shuffle, summary};
 use crate::measures;
-use crate::plan::{MemoryBudget, Needs, Plan};
+use crate::plan::{MemoryBudget, Needs, Plan, SpareMemory};
 use crate::prepare::Surveys;
 use crate::request::DeviceKind;
 
@@ -45,7 +45,7 @@ impl Plan {
     /// for.
     pub(crate) fn budget(&self, memory: u64) -> Result<MemoryBudget> {
         let needs = self.needs();
-        let least = self.least_memory();
+        let least = self.least_memory_with(&needs);
         if memory < least {
             return Err(Error::input(format!(
                 "a memory budget of {} is too small for one tile of {} samples; give ⟦memory {}MiB⟧ or more, or fewer layers",
@@ -54,7 +54,8 @@ impl Plan {
                 least.div_ceil(1 << 20),
             )));
         }
-        let free = memory - self.held_bytes() - needs.unit;
+        let spare = SpareMemory::beside(least, memory);
+        let free = memory - self.held_bytes(&needs) - needs.unit - spare.spill_files - spare.kept_buffers;
         // The scratch gets half, or more if it needs more, but must leave the stacks what they need.
         let scratch = (free / 2)
             .max(needs.scratch)
@@ -65,6 +66,7 @@ impl Plan {
             scratch,
             gpu_stacks,
             is_only_process: false,
+            spare,
         })
     }
 
@@ -76,8 +78,12 @@ impl Plan {
 
     /// The smallest budget that a worker can do the run in.
     pub(super) fn least_memory(&self) -> u64 {
-        let needs = self.needs();
-        self.held_bytes() + self.host_stack_bytes(&needs) + needs.unit + needs.scratch
+        self.least_memory_with(&self.needs())
+    }
+
+    /// The same, from [`Self::needs`], which is slow to find.
+    pub(super) fn least_memory_with(&self, needs: &Needs) -> u64 {
+        self.held_bytes(needs) + self.host_stack_bytes(needs) + needs.unit + needs.scratch
     }
 
     /// The host memory that stacks take. On CUDA they lie on the GPU.
@@ -91,8 +97,8 @@ impl Plan {
 
     /// The memory that is taken for the whole run. Surveys and sums count twice, since a checkpoint is read whole
     /// before it is decoded.
-    pub(super) fn held_bytes(&self) -> u64 {
-        PROCESS_BYTES + 2 * self.survey_bytes() + 2 * self.sum_bytes() + self.needs().held
+    pub(super) fn held_bytes(&self, needs: &Needs) -> u64 {
+        PROCESS_BYTES + 2 * self.survey_bytes() + 2 * self.sum_bytes() + needs.held
     }
 
     pub(super) fn survey_bytes(&self) -> u64 {
@@ -233,6 +239,15 @@ impl Plan {
         norms.sort();
         norms.dedup();
         norms
+    }
+
+    /// The row normalisation of each group that [may use integers](crate::routes::GroupPreparation::may_use_integers).
+    pub(crate) fn integer_norms(&self) -> Vec<RowNorm> {
+        let groups = measures::groups(self).into_iter();
+        groups
+            .filter(|group| group.may_use_integers(self))
+            .map(|group| group.norm())
+            .collect()
     }
 
     /// The row normalisation of each group that sorts distances, for ranks or neighbours. It may list one several

@@ -94,7 +94,7 @@ impl Plan {
     /// free memory.
     fn tile_fits_with_ease(&self) -> bool {
         let needs = self.needs();
-        let half_of_free = self.memory.saturating_sub(self.held_bytes()) / 2;
+        let half_of_free = self.memory.saturating_sub(self.held_bytes(&needs)) / 2;
         let flops_per_sample_pair = sweep::gram_flops(self) / self.shape.sample_pairs().max(1) as f64;
         let is_quick = flops_per_sample_pair * self.tile_len() as f64 <= 2.0 * self.unit_flops();
         needs.stacks <= MOST_STACK_BYTES
@@ -105,7 +105,7 @@ impl Plan {
 
     /// The largest of [`RESAMPLE_BATCHES`] that fits the host's memory and the GPU's, or else 1.
     fn choose_resample_batch(&self) -> usize {
-        let most_unit_bytes = ((self.memory - self.held_bytes()) / 8).min(MOST_RESAMPLE_BYTES);
+        let most_unit_bytes = ((self.memory - self.held_bytes(&self.needs())) / 8).min(MOST_RESAMPLE_BYTES);
         let fits = |&resample_batch: &usize| {
             let trial = Self {
                 resample_batch,

@@ -4,11 +4,10 @@
 use std::sync::Arc;
 
 use repsim_core::{Error, Layer, Operand, Recipe, Result, RowNorm, Survey, Undefined, scale_for};
-use repsim_io::Tensor;
 use repsim_io::store::Spill;
 
 use super::factors::product_scratch;
-use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use super::{Context, LayerRequirements, PreparationCost, Rows, Surveyed};
 use crate::plan::{Needs, Plan};
 use crate::request::DeviceKind;
 
@@ -16,7 +15,7 @@ use crate::request::DeviceKind;
 /// [`scale_for`]`(1.0)` to near the top of f16's range.
 pub const LENGTH: f64 = 8192.0;
 
-/// The preparation that standardises each layer's columns.
+/// Writes and reads the spill files of standardised columns.
 pub struct Columns;
 
 /// Some of a layer's standardised columns.
@@ -25,7 +24,9 @@ pub struct Block<'a> {
     pub values: Layer<'a>,
     /// The index of each of these columns in the layer.
     pub columns: Arc<[usize]>,
-    recipe: Arc<Recipe>,
+    /// Whether each of them varies. A constant one is multiplied as zeros, and a spill file has none.
+    pub varies: Arc<[bool]>,
+    pub(super) recipe: Arc<Recipe>,
 }
 
 impl Block<'_> {
@@ -41,6 +42,7 @@ impl Block<'_> {
         Self {
             values: self.values.select(order.clone()),
             columns: self.columns.clone(),
+            varies: self.varies.clone(),
             recipe: self.recipe.clone(),
         }
     }
@@ -114,6 +116,18 @@ impl Standardiser {
 }
 
 impl Columns {
+    /// The kind of the spill files.
+    pub const NAME: &'static str = "columns";
+
+    /// Each layer's blocks with their samples in a new order.
+    pub fn shuffled<'a>(&self, layers: &[(&Vec<Block<'a>>, &Rows)]) -> Vec<Vec<Block<'a>>> {
+        let mut shuffled = Vec::new();
+        for (blocks, order) in layers {
+            shuffled.push(blocks.iter().map(|block| block.shuffled(order)).collect());
+        }
+        shuffled
+    }
+
     /// Writes a layer's spill file. Each pass over the layer fills as many blocks as `scratch` bytes hold.
     pub fn write(&self, context: &Context, layer: usize, scratch: u64) -> Result<()> {
         let plan = context.plan;
@@ -170,11 +184,11 @@ impl Columns {
         let dtype = plan.request.precision.wide();
         let mut blocks = Vec::new();
         for (index, columns) in varying_columns(survey).chunks(width).enumerate() {
-            let offset = (index * block_bytes) as u64;
-            let stored = Tensor::new(&spill.path, offset, dtype, vec![samples, columns.len()]);
+            let stored = spill.matrix(index * block_bytes, dtype, [samples, columns.len()]);
             blocks.push(Block {
-                values: context.control.stoppable(&Layer::new(stored)),
+                values: context.control.stoppable(&stored),
                 columns: columns.into(),
+                varies: vec![true; columns.len()].into(),
                 recipe: Recipe::new(RowNorm::None, vec![0.0; columns.len()], LENGTH).into(),
             });
         }
@@ -223,35 +237,5 @@ impl PreparationCost for Columns {
 
         let entries = plan.shape.features[a] * plan.shape.features[b];
         (2 * plan.shape.samples + FLOPS_PER_ENTRY) as f64 * entries as f64
-    }
-}
-
-impl Preparation for Columns {
-    type Ready<'a> = Vec<Block<'a>>;
-
-    const NAME: &'static str = "columns";
-
-    fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        for &layer in layers {
-            self.write(context, layer, context.budget.scratch / 2)?;
-            context.step.advance(1.0);
-        }
-        Ok(())
-    }
-
-    fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Vec<Block<'a>>> {
-        self.read(context, layer)
-    }
-
-    fn shuffled<'a>(
-        &self,
-        _: &'a Context<'a>,
-        layers: &[(&Vec<Block<'a>>, &Rows)],
-    ) -> Result<Vec<Vec<Block<'a>>>> {
-        let mut shuffled = Vec::new();
-        for (blocks, order) in layers {
-            shuffled.push(blocks.iter().map(|block| block.shuffled(order)).collect());
-        }
-        Ok(shuffled)
     }
 }

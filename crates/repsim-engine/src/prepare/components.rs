@@ -8,7 +8,6 @@ use rayon::prelude::*;
 use repsim_core::{Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Undefined, scale_for};
 use repsim_devices::host::scratch::FIXED_BYTES;
 use repsim_devices::host::{self, LeadingEigenpairs};
-use repsim_io::Tensor;
 use repsim_io::store::Spill;
 
 use super::factors::{nuclear_flops, nuclear_needs};
@@ -207,16 +206,11 @@ impl Preparation for Components {
         let spill = Spill::new(context.store, Self::NAME, layer)?;
         let file_bytes = spill.verified_len()?;
         let component_count = file_bytes / (samples * plan.wide_bytes());
-        let stored = Tensor::new(
-            &spill.path,
-            0,
-            plan.request.precision.wide(),
-            vec![samples, component_count],
-        );
+        let stored = spill.matrix(0, plan.request.precision.wide(), [samples, component_count]);
         // No entry of a unit vector is larger.
         let peak = 1.0;
         Ok(Subspace {
-            vectors: context.control.stoppable(&Layer::new(stored)),
+            vectors: context.control.stoppable(&stored),
             recipe: Recipe::new(RowNorm::None, vec![0.0; component_count], scale_for(peak)).into(),
         })
     }

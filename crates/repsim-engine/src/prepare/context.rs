@@ -85,7 +85,7 @@ impl<'a> Context<'a> {
             gpu_stacks: None,
             ..self.budget
         };
-        let backend = &*host::f64_backend(budget.scratch);
+        let backend = &*host::backend(Precision::F64, budget.scratch);
         let on_host = Context {
             plan,
             backend,

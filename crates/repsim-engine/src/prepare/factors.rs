@@ -1,25 +1,30 @@
 //! Layers for measures that see them only through their Gram matrices. A layer with more features than samples is
-//! *reduced*: replaced by an n × n matrix F, for n samples, whose FFᵀ is its Gram matrix. F is the layer's
-//! *square factor*, and is kept in its spill file.
+//! *reduced*: replaced by a matrix F whose FFᵀ is its Gram matrix, with a column for each dimension that the samples span.
+//! F is the layer's *square factor*, and is kept in its spill file.
 //!
 //! A factor is multiplied as an *operand*: its stored values after a *recipe* has shifted and scaled each column.
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use repsim_core::{
     Backend, Dtype, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Undefined, scale_for,
 };
-use repsim_io::Tensor;
 use repsim_io::store::{Spill, TemporarySpill};
+use repsim_linalg::GramFactor;
 
 use super::host_products::{BLOCK_ROWS_IN_FLIGHT, HostProducts};
-use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
+use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed, integer_products};
 use crate::plan::{Needs, Plan};
 use repsim_devices::host::scratch::FIXED_BYTES;
 
 /// A square factor comes from a Gram matrix, and so has only half the digits of f64. A resample whose norm is below
 /// this share of the whole layer's, as when it lacks an outlier, would keep too few of them.
 const LEAST_NORM_SHARE: f64 = 1e-3;
+
+/// A Gram matrix in f32 is good enough for a square factor if each pivot is at least this share of the first. Its rounding
+/// then moves a score by under 1e-6.
+const LEAST_PIVOT_SHARE: f64 = 3e-3;
 
 /// The preparation that gives each layer a [`Factor`].
 pub struct Factors {
@@ -52,26 +57,52 @@ impl Factor<'_> {
         }
     }
 
-    /// An n × n matrix with the same Gram matrix, row by row.
-    fn square_factor(&self, context: &Context) -> Result<Vec<f64>> {
-        let gram = HostProducts::new(context.budget.scratch).gram(self.operand())?;
-        let (values, _) = repsim_linalg::gram_factor(gram.view())?.into_raw_vec_and_offset();
-        Ok(values)
+    /// A matrix with the same Gram matrix, and with no more columns than rows.
+    ///
+    /// The Gram matrix is first taken with fewer digits, in a half or a quarter of the time. That is enough if each row
+    /// lies well outside the span of the others, which the decomposition shows.
+    fn square_factor(&self, precision: Precision, is_centred: bool, scratch: u64) -> Result<Vec<f64>> {
+        let samples = self.values.samples();
+        // Centred rows sum to 0.
+        let most_rank = samples - usize::from(is_centred);
+        let factor_at = |precision, operand: Operand| {
+            repsim_linalg::gram_factor(HostProducts::at(precision, scratch).gram(operand)?, most_rank)
+        };
+
+        if precision != Precision::F64 {
+            let recipe = &Recipe {
+                allows_integers: integer_products::suit_size(samples, self.values.features()),
+                ..Recipe::new(RowNorm::None, self.recipe.shift.clone(), self.recipe.scale[0])
+            };
+            let GramFactor { matrix, pivots } = factor_at(
+                Precision::F32,
+                Operand {
+                    recipe,
+                    ..self.operand()
+                },
+            )?;
+            if pivots.len() == most_rank && pivots[most_rank - 1] >= LEAST_PIVOT_SHARE * pivots[0] {
+                return Ok(matrix.into_raw_vec_and_offset().0);
+            }
+        }
+        Ok(factor_at(Precision::F64, self.operand())?
+            .matrix
+            .into_raw_vec_and_offset()
+            .0)
     }
 
     /// Replaces this factor by its [square factor](Self::square_factor), which `spill` holds.
     fn into_reduced(self, context: &Context, spill: &Spill) -> Result<Self> {
         let n = self.values.samples();
-        // The file is read here to check it and to find its scale. The factor then reads from the file as it is used.
-        let mut entries = vec![0f64; n * n];
-        spill.read_first_block(bytemuck::cast_slice_mut(&mut entries))?;
-        let peak = entries.into_iter().fold(0.0, |peak, value| value.abs().max(peak));
+        let columns = spill.verified_len()? / size_of::<f64>() / n;
+        let stored = spill.matrix(0, Dtype::F64, [n, columns]);
+        let mut peak: f64 = 0.0;
+        stored.each_row(|row| peak = row.iter().fold(peak, |peak, value| value.abs().max(peak)))?;
         let scale = scale_for(peak);
 
-        let stored = Layer::new(Tensor::new(&spill.path, 0, Dtype::F64, vec![n, n]));
         let factor = Factor {
             values: context.control.stoppable(&stored),
-            recipe: Recipe::new(RowNorm::None, vec![0.0; n], scale).into(),
+            recipe: Recipe::new(RowNorm::None, vec![0.0; columns], scale).into(),
             norm: self.norm * scale,
             log_scale: self.log_scale + scale.log2(),
             ..self
@@ -191,10 +222,12 @@ impl Factors {
         let file = TemporarySpill::new(context.store)?;
         let TemporarySpill(spill) = &file;
         // The file is temporary, so it needs no check for changed inputs.
-        spill.save(
-            bytemuck::cast_slice(&unreduced.square_factor(context)?),
-            || Ok(()),
+        let values = unreduced.square_factor(
+            context.plan.request.precision,
+            self.center,
+            context.budget.scratch,
         )?;
+        spill.save(bytemuck::cast_slice(&values), || Ok(()))?;
         let factor = unreduced.into_reduced(context, spill)?;
         Ok(Some(Factor {
             _file: Some(file.into()),
@@ -262,7 +295,7 @@ fn reduction_bytes(plan: &Plan) -> u64 {
 
 /// The flops of reducing a layer: its Gram matrix, and then the decomposition.
 fn reduction_flops(n: usize, features: usize) -> f64 {
-    (n * n) as f64 * (2 * features + 9 * n) as f64
+    (n * n) as f64 * (features + n) as f64
 }
 
 /// The memory of the surveys of a batch of resamples, or 0 without intervals.
@@ -341,9 +374,18 @@ impl Preparation for Factors {
     }
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
-        for &layer in layers {
-            let values = self.of_layer(context, layer)?.square_factor(context)?;
-            context.spill(Self::NAME, layer, bytemuck::cast_slice(&values))?;
+        // The reductions that run at once may take half of the scratch.
+        let reductions_in_budget = context.budget.scratch / (2 * reduction_bytes(context.plan));
+        let at_once = reductions_in_budget.clamp(1, rayon::current_num_threads() as u64);
+        let scratch = context.budget.scratch / at_once;
+        for batch in layers.chunks(at_once as usize) {
+            batch.par_iter().try_for_each(|&layer| {
+                let precision = context.plan.request.precision;
+                let values = self
+                    .of_layer(context, layer)?
+                    .square_factor(precision, self.center, scratch)?;
+                context.spill(Self::NAME, layer, bytemuck::cast_slice(&values))
+            })?;
         }
         Ok(())
     }

@@ -53,14 +53,12 @@ impl Health {
             .iter()
             .zip(&survey.mean)
             .map(|(squares, mean)| squares - samples * mean * mean);
-        let first_equal_rows = survey.first_equal_rows().into_iter().enumerate();
-        let duplicate_rows = first_equal_rows.filter(|(row, first)| row != first).count();
         // A column's peak is its largest deviation from its median.
         let constant_columns = survey.peaks.iter().filter(|&&peak| peak == 0.0).count();
         Self {
             non_finite: false,
             constant_columns: Some(constant_columns),
-            duplicate_rows: Some(duplicate_rows),
+            duplicate_rows: Some(survey.duplicate_rows()),
             top_column_share: top_share(survey, column_variations),
             top_row_share: top_share(survey, squares_from_mean(survey)),
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, s};
 use repsim_core::backend::{BackendExt, Epilogue, Job, Purpose};
-use repsim_core::{Backend, Error, Layer, Operand, Recipe, Result, RowNorm, Tile};
+use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Tile};
 use repsim_devices::host;
 
 use repsim_devices::host::scratch::PANEL_PADDING_ROWS;
@@ -65,8 +65,13 @@ pub struct HostProducts {
 impl HostProducts {
     /// Beyond their results, the products take about `scratch` bytes. The back end gets a quarter of that.
     pub fn new(scratch: u64) -> Self {
+        Self::at(Precision::F64, scratch)
+    }
+
+    /// Like [`Self::new`], for a caller that checks whether a lower precision was enough.
+    pub fn at(precision: Precision, scratch: u64) -> Self {
         Self {
-            cpu: host::f64_backend(scratch / 4),
+            cpu: host::backend(precision, scratch / 4),
             scratch,
         }
     }
@@ -106,8 +111,15 @@ impl HostProducts {
     pub fn gram(&self, x: Operand) -> Result<Array2<f64>> {
         let n = x.layer.samples();
         let mut gram = Array2::zeros((n, n));
+        let host = self
+            .cpu
+            .on_host()
+            .ok_or_else(|| Error::failure("the CPU is not the host"))?;
         for rows in self.blocks(x, 0..n) {
-            for cols in self.blocks(x, rows.start..n) {
+            let lower = Array2::from_shape_vec((rows.len(), rows.len()), host.lower_gram(x, rows.clone())?);
+            gram.slice_mut(s![rows.clone(), rows.clone()])
+                .assign(&lower.map_err(Error::failure)?.t());
+            for cols in self.blocks(x, rows.end..n) {
                 let block = product_tile(&*self.cpu, x, x, &Tile::full(rows.clone(), cols.clone()))?;
                 gram.slice_mut(s![rows.clone(), cols]).assign(&block);
             }

@@ -110,6 +110,16 @@ impl<'a> LayerMatrix<'a> {
     /// The layer's squared distances. For a precomputed RDM, they are values in the order of its distances,
     /// none negative.
     pub fn distances(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
+        let allows_integers = context.surveyed(layer).suits_integers(norm);
+        Self::distances_allowing(context, layer, norm, allows_integers)
+    }
+
+    fn distances_allowing(
+        context: &Context<'a>,
+        layer: usize,
+        norm: RowNorm,
+        allows_integers: bool,
+    ) -> Result<Self, Undefined> {
         let source = context.layers[layer].clone();
         let surveyed = context.surveyed(layer);
         let origin = match surveyed.rdm()? {
@@ -119,7 +129,10 @@ impl<'a> LayerMatrix<'a> {
             },
             None => Origin::Activations {
                 source,
-                recipe: surveyed.survey(norm)?.recipe(norm).into(),
+                recipe: Arc::new(Recipe {
+                    allows_integers,
+                    ..surveyed.survey(norm)?.recipe(norm)
+                }),
             },
         };
         Ok(Self::new(layer, origin))
@@ -148,9 +161,21 @@ impl<'a> LayerMatrix<'a> {
     /// A layer's distances for a measure that sorts them. Equal samples get exactly equal distances to any third, and
     /// the entries are [keys] if the layer's [`Order`](super::order::Order) says so.
     pub fn for_sorting(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
+        // Integers would swap more of the nearest neighbours than f32's tolerance allows.
+        let is_coarse = context.plan.request.precision == Precision::F16;
+        let allows_integers = is_coarse && context.surveyed(layer).order(norm).suits_integers;
+        Self::for_sorting_allowing(context, layer, norm, allows_integers)
+    }
+
+    fn for_sorting_allowing(
+        context: &Context<'a>,
+        layer: usize,
+        norm: RowNorm,
+        allows_integers: bool,
+    ) -> Result<Self, Undefined> {
         let matrix = Self {
             batch_position: context.plan.batch_position(layer),
-            ..Self::distances(context, layer, norm)?
+            ..Self::distances_allowing(context, layer, norm, allows_integers)?
         };
         let Origin::Activations { source, .. } = &matrix.origin else {
             return Ok(matrix);
@@ -180,8 +205,9 @@ impl<'a> LayerMatrix<'a> {
 
     /// A layer's [ordered](Self::for_sorting) distances, to be [ranked](super::ranks).
     pub fn for_ranks(context: &Context<'a>, layer: usize, norm: RowNorm) -> Result<Self, Undefined> {
-        let matrix = Self::for_sorting(context, layer, norm)?;
-        Ok(matrix.promoted_if(context, context.surveyed(layer).order(norm).loses_ranks))
+        let order = context.surveyed(layer).order(norm);
+        let matrix = Self::for_sorting_allowing(context, layer, norm, order.suits_integers)?;
+        Ok(matrix.promoted_if(context, order.loses_ranks))
     }
 
     /// The entries in a spill file, which has one block per tile.

@@ -3,10 +3,11 @@
 //! | Modules | What they find |
 //! |---|---|
 //! | `surveys`, `rdm`, `health` | A layer's shift, scale and flaws |
-//! | `promotion`, `order`, `order_loss`, `sampled_rows` | Whether the precision has enough digits for it |
+//! | `promotion`, `order`, `order_loss`, `integer_products`, `sampled_rows` | Whether the precision has enough digits for it, and whether fewer would do |
 //! | `layer_matrix`, `sweep`, `host_products` | The tiles of its matrix over pairs of samples |
 //! | `ranks`, `disk_rank`, `midranks`, `median` | The ranks and the median of its distances |
-//! | `columns`, `components`, `condensed_rdm`, `factors`, `neighbours`, `neighbour_distances` | One [`Preparation`] each |
+//! | `standard_columns`, `components`, `condensed_rdm`, `factors`, `neighbours`, `neighbour_distances` | One [`Preparation`] each |
+//! | `columns` | Its standardised columns, in a spill file |
 //! | `distance_lookup`, `overlaps` | The distance between any two of its samples, and the neighbours that it shares |
 
 pub mod columns;
@@ -18,6 +19,7 @@ mod distance_lookup;
 pub mod factors;
 mod health;
 mod host_products;
+pub mod integer_products;
 pub mod layer_matrix;
 pub mod median;
 pub mod midranks;
@@ -31,6 +33,7 @@ pub mod promotion;
 pub mod ranks;
 mod rdm;
 mod sampled_rows;
+pub mod standard_columns;
 mod surveys;
 pub mod sweep;
 mod triangle;

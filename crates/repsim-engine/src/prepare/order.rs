@@ -4,10 +4,10 @@
 use repsim_core::{Layer, Measure, Precision, RowNorm, Survey};
 use serde::{Deserialize, Serialize};
 
-use super::order_loss::Losses;
+use super::integer_products;
+use super::order_loss::{Distances, Losses};
 use super::promotion::far_rows;
-use super::sampled_rows::{self, sum_of};
-use super::triangle::lower_pairs;
+use super::sampled_rows::{self, map_pairs, sum_of};
 
 /// How one layer's distances are ordered under one row norm.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct Order {
     pub loses_ranks: bool,
     /// Whether it loses so much of the order of each row's least distances that the neighbours need f64.
     pub loses_neighbours: bool,
+    /// Whether [integers](super::integer_products) keep enough of the order for ranks.
+    pub suits_integers: bool,
 }
 
 impl Order {
@@ -55,16 +57,32 @@ impl Order {
             far_rows(survey, precision, bandwidth)
         };
         let far_losses = Losses::of_far_rows(far_count, layer.samples());
-        let sampled_losses = Losses::of_sampled_rows(rows, is_keyed, survey, precision);
-        let rank_loss = sampled_losses.of_ranks.max(far_losses.of_ranks);
-        let nearest_loss = sampled_losses.of_nearest.max(far_losses.of_nearest);
-        let loses_ranks = rank_loss > allowed_rank_loss(precision, layer.samples());
-        let loses_nearest = nearest_loss > allowed_nearest_loss(precision);
-        Self {
-            is_keyed,
-            loses_ranks,
-            loses_neighbours: loses_ranks || loses_nearest,
+        let exact = Distances::exact(&rows, is_keyed, survey);
+        // No square is negative, so they sort as their bits do.
+        let mut ascending_bits = Vec::from_iter(exact.squares.iter().map(|square| square.to_bits()));
+        ascending_bits.sort_unstable();
+        let ascending: &[f64] = bytemuck::cast_slice(&ascending_bits);
+        let suits_integers = !is_keyed && integer_products::suit_order(survey, ascending, rows.len());
+
+        let judge = |sampled_losses: Losses| {
+            let rank_loss = sampled_losses.of_ranks.max(far_losses.of_ranks);
+            let nearest_loss = sampled_losses.of_nearest.max(far_losses.of_nearest);
+            let loses_ranks = rank_loss > allowed_rank_loss(precision, layer.samples());
+            let loses_nearest = nearest_loss > allowed_nearest_loss(precision);
+            Self {
+                is_keyed,
+                loses_ranks,
+                loses_neighbours: loses_ranks || loses_nearest,
+                suits_integers,
+            }
+        };
+        if precision == Precision::F32 && !is_keyed {
+            let at_worst = judge(Losses::bound_at_f32(ascending, survey));
+            if !at_worst.loses_neighbours {
+                return at_worst;
+            }
         }
+        judge(Losses::of_sampled_rows(rows, &exact, is_keyed, survey, precision))
     }
 
     /// This order, with both ranks and neighbours found in f64.
@@ -82,7 +100,12 @@ fn has_disjoint_rows(rows: &[Vec<f64>]) -> bool {
     /// Two rows u and v are disjoint if Σ|uᵢvᵢ| is below this.
     const LEAST_OVERLAP: f64 = 0.05;
 
-    lower_pairs(rows.len()).any(|(i, j)| sum_of(&rows[i], &rows[j], |x, y| (x * y).abs()) < LEAST_OVERLAP)
+    let overlaps = map_pairs(
+        rows,
+        #[inline(always)]
+        |u, v| sum_of(u, v, |x, y| (x * y).abs()),
+    );
+    overlaps.into_iter().any(|overlap| overlap < LEAST_OVERLAP)
 }
 
 /// A measure's tolerance at f16 or f32.

@@ -7,7 +7,7 @@ use repsim_core::{Precision, Survey};
 
 use super::midranks::midranks;
 use super::promotion::{CLOSE_SHARE, rounding};
-use super::sampled_rows::{dot, squared_distance, sum_of};
+use super::sampled_rows::{dot, map_pairs, squared_distance, sum_of};
 use super::triangle::{lower_index, lower_pairs};
 
 /// What rounding does to the distances between some rows.
@@ -30,15 +30,35 @@ impl Losses {
         }
     }
 
+    /// A bound on what [`Self::of_sampled_rows`] would find at f32 for a layer that is not keyed, which takes far less
+    /// time. `ascending` has the exact squared distances, sorted.
+    pub fn bound_at_f32(ascending: &[f64], survey: &Survey) -> Self {
+        /// A square is off by at most this many half-units in the last place of the largest squared norm: 8 from
+        /// rounding the rows, and 10 from the arithmetic.
+        const MOST_ROUNDINGS: f64 = 18.0;
+
+        let largest_norm = survey.squared_norms.iter().copied().fold(0.0, f64::max);
+        let error = MOST_ROUNDINGS * f64::from(f32::EPSILON / 2.0) * largest_norm;
+        // Only values that are chained by small gaps can change places. Reversing l of them makes 6Σd² = 2(l³ − l).
+        let chain_lengths = ascending
+            .chunk_by(|a, b| b - a <= 2.0 * error)
+            .map(|chain| chain.len() as f64);
+        let worst_sum: f64 = chain_lengths.map(|length| 2.0 * (length.powi(3) - length)).sum();
+        Self {
+            of_ranks: worst_sum / (ascending.len().max(1) as f64).powi(3),
+            of_nearest: ascending.first().map_or(0.0, |least| error / least),
+        }
+    }
+
     /// The losses that rounding causes among the sampled `rows`, which are normalised already.
     pub fn of_sampled_rows(
         rows: Vec<Vec<f64>>,
+        exact: &Distances,
         is_keyed: bool,
         survey: &Survey,
         precision: Precision,
     ) -> Self {
         let row_count = rows.len();
-        let exact = Distances::exact(&rows, is_keyed, survey);
         let rounded = Distances::rounded(rows, is_keyed, survey, precision);
         // In any layer, rounding may swap two distances by chance, so one swap is forgiven. It moves two ranks by 1,
         // which makes 6Σd² = 12 in `rank_loss`.
@@ -53,28 +73,28 @@ impl Losses {
 
 /// The distances between some rows, in the order of [`lower_pairs`] and scaled as the device scales the rows.
 #[derive(Default)]
-struct Distances {
-    squares: Vec<f64>,
+pub struct Distances {
+    pub squares: Vec<f64>,
     /// The values that the distances are sorted by: their keys if the layer is [keyed](super::order::Order::is_keyed),
     /// and otherwise their squares.
     keys: Vec<f64>,
 }
 
 impl Distances {
-    fn exact(rows: &[Vec<f64>], is_keyed: bool, survey: &Survey) -> Self {
+    pub fn exact(rows: &[Vec<f64>], is_keyed: bool, survey: &Survey) -> Self {
         let scale = if is_keyed { UNIT } else { survey.scale };
-        let mut distances = Self::default();
-        for (i, j) in lower_pairs(rows.len()) {
-            let square = squared_distance(&rows[i], &rows[j], scale);
-            let key = if is_keyed {
-                key_f64(UNIT * UNIT * dot(&rows[i], &rows[j]), square)
-            } else {
-                square
-            };
-            distances.squares.push(square);
-            distances.keys.push(key);
-        }
-        distances
+        let squares = map_pairs(
+            rows,
+            #[inline(always)]
+            |u, v| squared_distance(u, v, scale),
+        );
+        let keys = if is_keyed {
+            let key = |(product, &square)| key_f64(UNIT * UNIT * product, square);
+            products(rows).into_iter().zip(&squares).map(key).collect()
+        } else {
+            squares.clone()
+        };
+        Self { squares, keys }
     }
 
     /// As a device would compute them.
@@ -85,8 +105,8 @@ impl Distances {
         let squared_norms: Vec<f32> = rows.iter().map(|row| dot(row, row) as f32).collect();
 
         let mut distances = Self::default();
-        for (i, j) in lower_pairs(rows.len()) {
-            let product = dot(&rows[i], &rows[j]) as f32;
+        for ((i, j), product) in lower_pairs(rows.len()).zip(products(&rows)) {
+            let product = product as f32;
             let sum_of_squared_norms = squared_norms[i] + squared_norms[j];
             let from_product = sum_of_squared_norms - 2.0 * product;
             // Like a device, recompute from differences where cancellation has spoiled the square.
@@ -105,6 +125,10 @@ impl Distances {
         }
         distances
     }
+}
+
+fn products(rows: &[Vec<f64>]) -> Vec<f64> {
+    map_pairs(rows, dot)
 }
 
 /// Shifts, scales and rounds a normalised row, as a device does before it multiplies.

@@ -68,15 +68,27 @@ pub fn far_rows(survey: &Survey, precision: Precision, bandwidth: f64) -> usize 
         Precision::F16 => 1e-5,
         _ => 1e-8,
     };
+    // A row is far if rounding² · square > allowed_squared_error · bandwidth² · typical_square.
+    let far_ratio = allowed_squared_error * (bandwidth / rounding(precision)).powi(2);
+    // Most layers have no far row even beside their least row, which is quicker to find than a quartile.
+    let least_far_square = far_ratio * survey.squared_norms.iter().copied().fold(f64::INFINITY, f64::min);
+    if survey
+        .squared_norms
+        .iter()
+        .all(|&square| square <= least_far_square)
+    {
+        return 0;
+    }
+
     let mut squares = survey.squared_norms.clone();
     // Rows at the shift itself give no typical distance, so the quartile is moved past them.
     let zeros = squares.iter().filter(|&&square| square == 0.0).count();
     let quartile = (squares.len() / 4).max(zeros).min(squares.len() - 1);
     let (_, &mut typical_square, _) = squares.select_nth_unstable_by(quartile, f64::total_cmp);
-
-    // A row is far if rounding² · square > allowed_squared_error · bandwidth² · typical_square.
-    let far_threshold = allowed_squared_error * typical_square * (bandwidth / rounding(precision)).powi(2);
-    squares.iter().filter(|&&square| square > far_threshold).count()
+    squares
+        .iter()
+        .filter(|&&square| square > far_ratio * typical_square)
+        .count()
 }
 
 /// Whether a Gaussian kernel needs f64, since many rows would underflow or several are [far](far_rows). Its σ is

@@ -2,8 +2,10 @@
 //! distances.
 
 use repsim_core::{Layer, RowNorm, Survey, scale_for, shuffled};
+use repsim_devices::host;
 
-use super::triangle::lower_pairs;
+/// A sum is taken in this many partial sums, so that it vectorises.
+const LANES: usize = 8;
 
 const FEWEST_ROWS: usize = 8;
 const MOST_ROWS: usize = 40;
@@ -30,32 +32,60 @@ pub fn value_count(layer: &Layer) -> usize {
     row_count(layer) * layer.features()
 }
 
-/// The sampled rows under a row norm. `sampled_values` has their values end to end.
+/// The sampled rows under a row norm. `sampled_values` has their values end to end. Zeros pad each row, so that a sum
+/// over it has no last terms to take one by one.
 pub fn normalised(layer: &Layer, sampled_values: &[f64], norm: RowNorm) -> Vec<Vec<f64>> {
-    let mut rows: Vec<_> = sampled_values
-        .chunks_exact(layer.features())
-        .map(<[f64]>::to_vec)
-        .collect();
-    for row in &mut rows {
-        normalise(row, norm);
-    }
-    rows
+    let features = layer.features();
+    host::vectorised(
+        #[inline(always)]
+        || {
+            let mut rows = Vec::new();
+            for values in sampled_values.chunks_exact(features) {
+                let mut row = Vec::with_capacity(features.next_multiple_of(LANES));
+                row.extend_from_slice(values);
+                normalise(&mut row, norm);
+                row.resize(features.next_multiple_of(LANES), 0.0);
+                rows.push(row);
+            }
+            rows
+        },
+    )
 }
 
 /// The squared distances between the sampled rows, after the survey's scale.
 pub fn squared_distances(layer: &Layer, sampled_values: &[f64], norm: RowNorm, survey: &Survey) -> Vec<f64> {
     let rows = normalised(layer, sampled_values, norm);
-    lower_pairs(rows.len())
-        .map(|(i, j)| squared_distance(&rows[i], &rows[j], survey.scale))
-        .collect()
+    map_pairs(
+        &rows,
+        #[inline(always)]
+        |u, v| squared_distance(u, v, survey.scale),
+    )
 }
 
+/// `of_pair` for each of the rows' [lower pairs](super::triangle::lower_pairs), with the widest vector instructions.
+#[inline(always)]
+pub fn map_pairs(rows: &[Vec<f64>], of_pair: impl Fn(&[f64], &[f64]) -> f64) -> Vec<f64> {
+    host::vectorised(
+        #[inline(always)]
+        || {
+            let mut values = Vec::with_capacity(rows.len() * rows.len() / 2);
+            for (i, row) in rows.iter().enumerate() {
+                for earlier_row in &rows[..i] {
+                    values.push(of_pair(row, earlier_row));
+                }
+            }
+            values
+        },
+    )
+}
+
+#[inline(always)]
 fn normalise(row: &mut [f64], norm: RowNorm) {
     if norm == RowNorm::None {
         return;
     }
     // The scale keeps the squares from overflowing.
-    let peak = row.iter().fold(0.0, |peak, x| x.abs().max(peak));
+    let peak = f64::from_bits(row.iter().map(|x| x.abs().to_bits()).max().unwrap_or(0));
     let scale = scale_for(peak);
     let mean = if norm == RowNorm::CentredUnit {
         let scaled_sum = sum_of(row, row, |x, _same| x * scale);
@@ -73,11 +103,9 @@ fn normalise(row: &mut [f64], norm: RowNorm) {
     }
 }
 
-/// Σ `term`(uᵢ, vᵢ), in several partial sums so that it vectorises.
+/// Σ `term`(uᵢ, vᵢ).
 #[inline(always)]
 pub fn sum_of(u: &[f64], v: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
-    const LANES: usize = 8;
-
     let (u_chunks, u_rest) = u.as_chunks::<LANES>();
     let (v_chunks, v_rest) = v.as_chunks::<LANES>();
     let mut sums = [0.0; LANES];
@@ -87,14 +115,17 @@ pub fn sum_of(u: &[f64], v: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
         }
     }
     let last_terms = u_rest.iter().zip(v_rest).map(|(&x, &y)| term(x, y));
-    sums.into_iter().chain(last_terms).sum()
+    let [a, b, c, d, e, f, g, h] = sums;
+    last_terms.fold(((a + e) + (c + g)) + ((b + f) + (d + h)), |sum, term| sum + term)
 }
 
+#[inline(always)]
 pub fn dot(u: &[f64], v: &[f64]) -> f64 {
     sum_of(u, v, |x, y| x * y)
 }
 
 /// ‖(u − v) · `scale`‖².
+#[inline(always)]
 pub fn squared_distance(u: &[f64], v: &[f64], scale: f64) -> f64 {
     sum_of(u, v, |x, y| ((x - y) * scale).powi(2))
 }

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rayon::prelude::*;
-use repsim_core::{Backend, Layer, Precision, Result, RowNorm, Survey, Undefined};
+use repsim_core::{Backend, Layer, Precision, Result, RowNorm, Survey, Undefined, stratified_indices};
 use serde::{Deserialize, Serialize};
 
 use super::order::Order;
 use super::promotion::{are_nearly_equal, may_be_equidistant};
 use super::rdm::{Extent, KNOTS, RdmScan};
-use super::{Health, sampled_rows};
+use super::{Health, integer_products, sampled_rows};
 use crate::plan::Plan;
 use crate::request::{Request, Shape};
 
@@ -21,9 +21,20 @@ use crate::request::{Request, Shape};
 pub const FEWEST_TO_VARY: usize = 2;
 /// The fewest samples whose RDM has enough distances for a correlation.
 pub const FEWEST_FOR_RSA: usize = 3;
-/// Each [`Order`] is found from its layer's sampled rows. Those are fetched for a batch of layers at a time, which a GPU
-/// sends in one download. A batch has about this many values, or one layer for each thread if that is more.
-const SAMPLED_VALUES_PER_BATCH: usize = 1 << 20;
+
+/// Cuts a list of layers into the batches whose sampled rows are held at once.
+fn batches_to_sample<'i>(
+    indices: &'i [usize],
+    layers: &[Layer],
+) -> impl Iterator<Item = &'i [usize]> + use<'i> {
+    const VALUES_PER_BATCH: usize = 1 << 20;
+
+    let value_counts = indices
+        .iter()
+        .map(|&layer| sampled_rows::value_count(&layers[layer]));
+    let layers_per_batch = VALUES_PER_BATCH / value_counts.max().unwrap_or(1);
+    indices.chunks(layers_per_batch.max(rayon::current_num_threads()))
+}
 
 /// A layer under a row norm. Keys sort by layer first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,6 +62,8 @@ pub struct Surveys {
     orders: BTreeMap<Key, Order>,
     /// The layers whose distances are so nearly equal that the precision would lose their differences.
     equidistant: BTreeSet<Key>,
+    /// The layers whose products may be taken [in integers](integer_products), unless they are to be sorted.
+    integer_layers: BTreeSet<Key>,
     /// For layers that are precomputed RDMs.
     rdms: BTreeMap<usize, Result<Extent, Undefined>>,
     /// The [hash](repsim_io::ContentHash) of each layer's values.
@@ -90,14 +103,45 @@ impl Surveys {
             return Ok(surveys);
         }
 
-        for same_width in activations.chunk_by(|&a, &b| layers[a].features() == layers[b].features()) {
-            let layers_per_batch =
-                SAMPLED_VALUES_PER_BATCH / sampled_rows::value_count(&layers[same_width[0]]);
-            for batch in same_width.chunks(layers_per_batch.max(rayon::current_num_threads())) {
-                surveys.find_orders(backend, ordered_norms, layers, batch)?;
-            }
+        for batch in batches_to_sample(&activations, layers) {
+            surveys.find_orders(backend, ordered_norms, layers, batch)?;
         }
         Ok(surveys)
+    }
+
+    /// Records which of the surveyed layers in `range` [suit integers](integer_products) under each of `norms`, if the back
+    /// end has a use for that.
+    pub fn find_integer_layers(
+        &mut self,
+        backend: &dyn Backend,
+        norms: &[RowNorm],
+        layers: &[Layer],
+        range: Range<usize>,
+    ) -> Result<()> {
+        if norms.is_empty() || !backend.on_host().is_some_and(|host| host.multiplies_integers()) {
+            return Ok(());
+        }
+        let suits_size =
+            |&layer: &usize| integer_products::suit_size(layers[layer].samples(), layers[layer].features());
+        let candidates = Vec::from_iter(range.filter(suits_size));
+        for batch in batches_to_sample(&candidates, layers) {
+            let keys = batch
+                .iter()
+                .flat_map(|&layer| norms.iter().map(move |&norm| Key { layer, norm }));
+            let suiting = Vec::from_iter(keys).into_par_iter().map(|key| {
+                let Some(Ok(survey)) = self.activations.get(&key) else {
+                    return Ok(None);
+                };
+                let source = &layers[key.layer];
+                let rows = stratified_indices(source.samples(), integer_products::SAMPLED_ROWS);
+                let squares =
+                    sampled_rows::squared_distances(source, &source.pick_rows(&rows)?, key.norm, survey);
+                Ok(integer_products::suit_values(survey, &squares, rows.len()).then_some(key))
+            });
+            let suiting: Vec<Option<Key>> = suiting.collect::<Result<_>>()?;
+            self.integer_layers.extend(suiting.into_iter().flatten());
+        }
+        Ok(())
     }
 
     /// Records the layers whose distances are all nearly equal. A survey can show that they are not, but
@@ -121,8 +165,7 @@ impl Surveys {
         Ok(())
     }
 
-    /// Records the [`Order`] of each layer in `batch`. The layers are surveyed and have one width, and so have the
-    /// same sampled rows.
+    /// Records the [`Order`] of each layer in `batch`. The layers are surveyed.
     fn find_orders(
         &mut self,
         backend: &dyn Backend,
@@ -131,7 +174,11 @@ impl Surveys {
         batch: &[usize],
     ) -> Result<()> {
         let sources: Vec<&Layer> = batch.iter().map(|&layer| &layers[layer]).collect();
-        let sampled_values = backend.pick_rows(&sources, &sampled_rows::indices(sources[0]))?;
+        let mut sampled_values = Vec::new();
+        // Layers of one width have the same sampled rows, and a GPU fetches them together.
+        for same_width in sources.chunk_by(|a, b| a.features() == b.features()) {
+            sampled_values.extend(backend.pick_rows(same_width, &sampled_rows::indices(same_width[0]))?);
+        }
         let precision = backend.precision();
         for &norm in norms {
             let orders = batch
@@ -190,6 +237,9 @@ impl Surveys {
         for (key, &order) in self.orders.range(keys.clone()) {
             moved.orders.insert(new_key(key), order);
         }
+        for key in self.integer_layers.range(keys.clone()) {
+            moved.integer_layers.insert(new_key(key));
+        }
         for key in self.equidistant.range(keys) {
             moved.equidistant.insert(new_key(key));
         }
@@ -204,6 +254,7 @@ impl Surveys {
         self.activations.extend(other.activations);
         self.orders.extend(other.orders);
         self.equidistant.extend(other.equidistant);
+        self.integer_layers.extend(other.integer_layers);
         self.rdms.extend(other.rdms);
         self.layer_hashes.extend(other.layer_hashes);
     }
@@ -296,6 +347,11 @@ impl<'a> Surveyed<'a> {
     /// Whether its distances are so nearly equal that their differences need f64.
     pub fn is_equidistant(self, norm: RowNorm) -> bool {
         self.surveys.equidistant.contains(&self.key(norm))
+    }
+
+    /// Whether the values of its products may be taken [in integers](integer_products).
+    pub fn suits_integers(self, norm: RowNorm) -> bool {
+        self.surveys.integer_layers.contains(&self.key(norm))
     }
 
     /// Whether its products or distances need f64: they are nearly equal, or many would underflow beside the

@@ -10,7 +10,7 @@ pub use dependence::Dependence;
 pub(crate) use dependence::blocks;
 pub use options::Request;
 pub use repsim_core::{Control, Event, Notify, Step};
-pub use repsim_devices::{Device, DeviceChoice, DeviceKind, GpuSetup, Hardware};
+pub use repsim_devices::{Device, DeviceChoice, DeviceKind, GpuSetup, Hardware, Threads};
 pub use shape::Shape;
 pub use splits::Split;
 pub use uncertainty::{Bootstrap, IntervalMethod, Permutations};

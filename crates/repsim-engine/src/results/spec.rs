@@ -17,6 +17,8 @@ pub struct Spec {
     pub tile: Option<usize>,
     /// Whether a finished folder may grow by further layers and measures.
     pub extend: bool,
+    /// Whether a run without a folder records a hash of each layer's values. A run with a folder always does.
+    pub hashes_layers: bool,
 }
 
 impl Spec {

@@ -51,6 +51,12 @@ pub trait GroupPreparation {
     /// Whether the scores depend on the order of the distances, as ranks and neighbours do.
     fn sorts_distances(&self) -> bool;
 
+    /// Whether the scores depend on the values of the layers' products, and keep their tolerance with those of the layers
+    /// that [suit integers](crate::prepare::integer_products).
+    fn may_use_integers(&self, _plan: &Plan) -> bool {
+        false
+    }
+
     /// Whether a layer's products are taken [in f64](crate::prepare::promotion), since the precision has too few digits
     /// for it.
     fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool;

@@ -28,8 +28,7 @@ pub fn inspect(zoo: &Dataset, hardware: &Hardware, control: &Control) -> Result<
     for start in (0..layers.len()).step_by(LAYERS_PER_BATCH) {
         let batch = start..layers.len().min(start + LAYERS_PER_BATCH);
         control.check()?;
-        let only_worker = 0;
-        let surveys = workers.on(only_worker, |backend| {
+        let surveys = workers.run(control, |backend| {
             let ordered_norms = [];
             Surveys::of_layers(backend, &[RowNorm::None], &ordered_norms, &layers, batch.clone())
         })?;

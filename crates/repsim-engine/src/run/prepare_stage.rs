@@ -43,6 +43,8 @@ pub struct Surveyor<'a> {
     norms: Vec<RowNorm>,
     /// Those row norms under which some measure sorts distances.
     ordered_norms: Vec<RowNorm>,
+    /// Those under which some measure takes the values of products that may be in integers.
+    integer_norms: Vec<RowNorm>,
     is_resumable: bool,
 }
 
@@ -58,6 +60,7 @@ impl<'a> Surveyor<'a> {
             content_hashes,
             norms: plan.row_norms(),
             ordered_norms: plan.ordered_norms(),
+            integer_norms: plan.integer_norms(),
             is_resumable: matches!(store, Store::Resumable { .. }),
         }
     }
@@ -70,8 +73,10 @@ impl<'a> Surveyor<'a> {
             self.layers,
             batch.clone(),
         )?;
-        for layer in batch {
-            let mut hash = self.content_hashes[layer].hash();
+        surveys.find_integer_layers(backend, &self.integer_norms, self.layers, batch.clone())?;
+        for (layer, content_hash) in batch.filter_map(|layer| Some((layer, self.content_hashes.get(layer)?)))
+        {
+            let mut hash = content_hash.hash();
             // A layer is hashed as the host reads it. One that lies on a GPU was surveyed there, and so has no hash yet.
             // A run that can be resumed needs the hash, and reads the layer just for that.
             if hash.is_none() && self.is_resumable {

@@ -18,7 +18,7 @@ use crate::measures;
 use crate::plan::{MemoryBudget, Plan};
 use crate::planner::{Shard, Unit, layer_costs, unit_costs};
 use crate::prepare::{CheckInputs, Context, Surveys};
-use crate::request::{Control, Hardware, Step};
+use crate::request::{Control, DeviceKind, Hardware, Step};
 
 /// A run's plan, where its work is kept, and who watches it.
 #[derive(Clone, Copy)]
@@ -29,13 +29,17 @@ pub struct Site<'a> {
     pub control: &'a Control,
     /// Fails if the input files of a range of layers have changed since the run was planned.
     pub check_inputs: CheckInputs<'a>,
+    /// Whether each layer's values are hashed, by which a later process or an extension recognises them.
+    pub hashes_layers: bool,
+    /// Whether the run is [for the caller's thread](crate::request::DeviceChoice::is_tiny).
+    pub is_tiny: bool,
 }
 
 /// One process's devices and layers.
 pub struct Runner<'a> {
     site: Site<'a>,
     layers: Vec<Layer<'a>>,
-    /// Each layer's hash, which is taken as the layer is read.
+    /// Each layer's hash, which is taken as the layer is read. It is empty if the layers are not hashed.
     content_hashes: Vec<Arc<ContentHash>>,
     /// The memory of one worker.
     budget: MemoryBudget,
@@ -61,8 +65,12 @@ type Record<'a, P> = dyn FnMut(usize, P) -> Result<()> + 'a;
 
 impl<'a> Runner<'a> {
     /// For a process that does all the work, by [`Self::both_stages`].
-    pub fn alone(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware) -> Result<Self> {
-        let budget = site.plan.budget(hardware.memory_budget())?;
+    pub fn alone(
+        site: Site<'a>,
+        layers: &[Layer<'a>],
+        hardware: &Hardware,
+        budget: MemoryBudget,
+    ) -> Result<Self> {
         Self::new(
             site,
             layers,
@@ -86,9 +94,9 @@ impl<'a> Runner<'a> {
 
     fn new(site: Site<'a>, layers: &[Layer<'a>], hardware: &Hardware, budget: MemoryBudget) -> Result<Self> {
         let Site { plan, control, .. } = site;
-        let wanted = WorkerRequest {
-            max_devices: most_useful_workers(plan, budget),
-            gpu_peak: plan.gpu_peak(),
+        let mut wanted = WorkerRequest {
+            kept_buffers: budget.spare.kept_buffers,
+            is_tiny: site.is_tiny,
             ..WorkerRequest::single_device(
                 plan.device,
                 plan.request.precision,
@@ -96,6 +104,10 @@ impl<'a> Runner<'a> {
                 plan.gpu_memory,
             )
         };
+        if plan.device == DeviceKind::Cuda {
+            wanted.max_devices = most_useful_workers(plan, budget);
+            wanted.gpu_peak = plan.gpu_peak();
+        }
         let workers = Workers::open(hardware, wanted, &layers[0], control)?;
         let worker_count = workers.count() as u64;
         let budget = MemoryBudget {
@@ -104,10 +116,12 @@ impl<'a> Runner<'a> {
             gpu_stacks: workers.gpu_stack_bytes(),
             ..budget
         };
-        let (layers, content_hashes) = layers
-            .iter()
-            .map(|layer| ContentHash::watch(&control.stoppable(layer)))
-            .unzip();
+        let stoppable_layers = layers.iter().map(|layer| control.stoppable(layer));
+        let (layers, content_hashes) = if site.hashes_layers {
+            stoppable_layers.map(|layer| ContentHash::watch(&layer)).unzip()
+        } else {
+            (stoppable_layers.collect(), Vec::new())
+        };
         Ok(Self {
             site,
             layers,

@@ -23,11 +23,9 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
     };
 
     let (plan, device_choice) = spec.choose_device_and_plan(zoo, hardware)?;
-    check_independence(zoo, &plan, control)?;
-    let store = &Store::temporary();
+    let budget = plan.budget(hardware.memory_budget())?;
+    let store = &Store::temporary(budget.spare.spill_files);
     let frozen = FrozenPlan::new(&spec.version, zoo, plan);
-    let device_description = hardware.report_choice(device_choice, control)?;
-
     let site = Site {
         plan: &frozen.plan,
         names: &frozen.layers,
@@ -35,19 +33,22 @@ pub fn score(zoo: &Dataset, spec: &Spec, hardware: &Hardware, control: &Control)
         control,
         // No checkpoint is saved, so the inputs need no check before a save.
         check_inputs: &|_| Ok(()),
+        hashes_layers: spec.hashes_layers,
+        is_tiny: device_choice.is_tiny,
     };
-    let runner = Runner::alone(site, &zoo.layers(), hardware)?;
-    let (surveys, partials) = runner.both_stages()?;
+    let device_description = hardware.report_choice(device_choice, control)?;
+    let runner = Runner::alone(site, &zoo.layers(), hardware, budget)?;
 
-    let provenance = Provenance {
-        device: device_description,
-        gpus: runner.workers.gpus.clone(),
-        started,
-    };
-    // The merge needs no back end. It only borrows the threads of the first one.
-    let results = runner
-        .workers
-        .on(0, |_backend| merge(&frozen, &surveys, &partials, provenance))?;
+    let results = runner.workers.run(control, |_backend| {
+        check_independence(zoo, &frozen.plan, control)?;
+        let (surveys, partials) = runner.both_stages()?;
+        let provenance = Provenance {
+            device: device_description,
+            gpus: runner.workers.gpus.clone(),
+            started,
+        };
+        merge(&frozen, &surveys, &partials, provenance)
+    })?;
     control.warn(results.record.warnings());
     Ok(results)
 }

@@ -77,8 +77,8 @@ impl PlannedFolder {
             control.note(line);
         }
         let choice = DeviceChoice {
-            kind: plan.device,
             reason: device_reason,
+            ..plan.device.into()
         };
         let device_description = hardware.report_choice(choice, control)?;
 
@@ -88,20 +88,26 @@ impl PlannedFolder {
             store: &self.store,
             control,
             check_inputs: &|layers| self.frozen.check_untouched(zoo, layers),
+            hashes_layers: true,
+            is_tiny: false,
         };
-        let runner = Runner::alone(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
+        let hardware = &self.with_memory_budget(hardware);
+        let runner = Runner::alone(
+            site,
+            &zoo.layers(),
+            hardware,
+            plan.budget(hardware.memory_budget())?,
+        )?;
         let gpus = self.record_gpus(&runner, control)?;
-        let (surveys, partials) = runner.both_stages()?;
-
         let provenance = Provenance {
             device: device_description,
             gpus,
             started,
         };
-        // The merge needs no back end. It only borrows the threads of the first one.
-        runner
-            .workers
-            .on(0, |_backend| merge(&self.frozen, &surveys, &partials, provenance))
+        runner.workers.run(control, |_backend| {
+            let (surveys, partials) = runner.both_stages()?;
+            merge(&self.frozen, &surveys, &partials, provenance)
+        })
     }
 
     /// Does one shard of one stage.
@@ -152,11 +158,13 @@ impl PlannedFolder {
             control,
             // The resumed plan has the inputs' current paths and modification times.
             check_inputs: &|layers| resumed.frozen.check_untouched(&zoo, layers),
+            hashes_layers: true,
+            is_tiny: false,
         };
         let runner = Runner::among_others(site, &zoo.layers(), &self.with_memory_budget(hardware))?;
         self.record_gpus(&runner, control)?;
         worker_notes::write_shard_note(self.store.folder()?, stage, shard.count(), &device_description)?;
-        runner.shard(stage, shard)
+        runner.workers.run(control, |_backend| runner.shard(stage, shard))
     }
 
     /// The state of both stages.

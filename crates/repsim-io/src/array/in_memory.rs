@@ -31,14 +31,56 @@ impl ViewStep {
     }
 }
 
-/// A closure that applies the given steps to an array, and reads rows of the resulting view. The closure owns the
-/// array, so that [`MemoryArray`] need not be generic over the type of its elements.
-type ReadView<'a> = dyn Fn(&[ViewStep], Range<usize>, &mut [u8]) -> Result<()> + Send + Sync + 'a;
+/// An array that views are taken of. This trait keeps [`MemoryArray`] from being generic over the type of its elements.
+trait Whole: Send + Sync {
+    /// Reads rows of the view that `steps` lead to.
+    fn read_view(&self, steps: &[ViewStep], rows: Range<usize>, out: &mut [u8]) -> Result<()>;
+
+    /// Rows of that view, if they lie in memory one after another.
+    fn view_in_place(&self, steps: &[ViewStep], rows: Range<usize>) -> Result<Option<&[u8]>>;
+}
+
+fn view_of<'v, A>(whole: ArrayViewD<'v, A>, steps: &[ViewStep]) -> ArrayViewD<'v, A> {
+    steps.iter().fold(whole, |view, step| step.apply(view))
+}
+
+impl<S: Data<Elem: Element> + Send + Sync, D: Dimension> Whole for ArrayBase<S, D> {
+    fn read_view(&self, steps: &[ViewStep], rows: Range<usize>, out: &mut [u8]) -> Result<()> {
+        if steps.is_empty() {
+            return self.read(rows, out);
+        }
+        view_of(self.view().into_dyn(), steps).read(rows, out)
+    }
+
+    fn view_in_place(&self, steps: &[ViewStep], rows: Range<usize>) -> Result<Option<&[u8]>> {
+        if steps.is_empty() {
+            return self.in_place(rows);
+        }
+        let block = view_of(self.view().into_dyn(), steps).slice_axis_move(Axis(0), rows.into());
+        Ok(block.to_slice().map(bytemuck::cast_slice))
+    }
+}
+
+/// A layer cannot be sliced or transposed, so a view with any step fails when it is read.
+impl Whole for Layer<'_> {
+    fn read_view(&self, steps: &[ViewStep], rows: Range<usize>, out: &mut [u8]) -> Result<()> {
+        match steps {
+            [] => self.read(rows, out),
+            _ => Err(Error::input(
+                "an array on a GPU must be one layer of samples × features",
+            )),
+        }
+    }
+
+    fn view_in_place(&self, _: &[ViewStep], _: Range<usize>) -> Result<Option<&[u8]>> {
+        Ok(None)
+    }
+}
 
 /// A view of an array in memory. Its steps are applied to the whole array at each read.
 #[derive(Clone)]
 pub struct MemoryArray<'a> {
-    read_view: Arc<ReadView<'a>>,
+    whole: Arc<dyn Whole + 'a>,
     steps: Vec<ViewStep>,
     pub shape: Vec<usize>,
     pub dtype: Dtype,
@@ -50,18 +92,8 @@ impl<'a> MemoryArray<'a> {
     pub fn new<S: Data<Elem: Element> + Send + Sync + 'a, D: Dimension + 'a>(array: ArrayBase<S, D>) -> Self {
         let shape = array.shape().to_vec();
         let dtype = array.dtype();
-        let read_view = move |steps: &[ViewStep], rows: Range<usize>, out: &mut [u8]| {
-            if steps.is_empty() {
-                return array.read(rows, out);
-            }
-            let mut view = array.view().into_dyn();
-            for step in steps {
-                view = step.apply(view);
-            }
-            view.read(rows, out)
-        };
         Self {
-            read_view: Arc::new(read_view),
+            whole: Arc::new(array),
             steps: Vec::new(),
             shape,
             dtype,
@@ -69,18 +101,10 @@ impl<'a> MemoryArray<'a> {
         }
     }
 
-    /// Wraps a layer that may lie on a GPU. A layer cannot be sliced or transposed, so a view with any step fails when
-    /// it is read.
+    /// Wraps a layer that may lie on a GPU.
     pub fn of_layer(layer: Layer<'a>, shape: &[usize]) -> Self {
-        let wrapped = layer.clone();
-        let read_view = move |steps: &[ViewStep], rows: Range<usize>, out: &mut [u8]| match steps {
-            [] => wrapped.read(rows, out),
-            _ => Err(Error::input(
-                "an array on a GPU must be one layer of samples × features",
-            )),
-        };
         Self {
-            read_view: Arc::new(read_view),
+            whole: Arc::new(layer.clone()),
             steps: Vec::new(),
             shape: shape.to_vec(),
             dtype: layer.dtype(),
@@ -115,6 +139,10 @@ impl<'a> MemoryArray<'a> {
     }
 
     pub fn read(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        (self.read_view)(&self.steps, rows, out)
+        self.whole.read_view(&self.steps, rows, out)
+    }
+
+    pub fn in_place(&self, rows: Range<usize>) -> Result<Option<&[u8]>> {
+        self.whole.view_in_place(&self.steps, rows)
     }
 }

@@ -201,4 +201,11 @@ impl Source for Array<'_> {
             Backing::Memory(array) => array.read(rows, out),
         }
     }
+
+    fn in_place(&self, rows: Range<usize>) -> Result<Option<&[u8]>> {
+        match &self.0 {
+            Backing::File(_) => Ok(None),
+            Backing::Memory(array) => array.in_place(rows),
+        }
+    }
 }

@@ -8,17 +8,18 @@ mod draft;
 mod lock_scope;
 mod spill;
 mod temporary;
+mod unsaved;
 
-use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::Arc;
 
-use repsim_core::{Error, Result};
+use repsim_core::Result;
 
 pub use disk::{free_space, read_if_there, retry_if_stale, staged, sync_folder, write_failure, write_synced};
 pub use draft::Draft;
 pub use spill::{Spill, SpillWriter, TemporarySpill};
 pub use temporary::{TemporaryFolder, WORK_FOLDER, temporary};
+use unsaved::UnsavedWork;
 
 /// Whether a file in a work folder has a name that a run would give it, such as `score-0-8.part` or `prepare.shards`.
 pub fn is_work_file(name: &str) -> bool {
@@ -32,32 +33,26 @@ pub fn is_work_file(name: &str) -> bool {
 }
 
 /// Where a run keeps its work.
+#[derive(Clone)]
 #[allow(missing_docs)]
 pub enum Store {
     /// A run that can be resumed. `plan` identifies the run's plan, and goes into each file's [seed](Self::seed).
     Resumable { folder: PathBuf, plan: u64 },
-    /// A run without checkpoints. Its folder is made on first use, when a spill file is needed.
-    Temporary(OnceLock<io::Result<TemporaryFolder>>),
+    /// A run without checkpoints.
+    Temporary(Arc<UnsavedWork>),
 }
 
 impl Store {
-    /// The store of a run without checkpoints.
-    pub fn temporary() -> Self {
-        Self::Temporary(OnceLock::new())
+    /// The store of a run without checkpoints, whose spill files may take `allowance` bytes of memory.
+    pub fn temporary(allowance: u64) -> Self {
+        Self::Temporary(Arc::new(UnsavedWork::new(allowance)))
     }
 
     /// The store's folder, which is made if need be.
     pub fn folder(&self) -> Result<&Path> {
         match self {
             Self::Resumable { folder, .. } => Ok(folder),
-            Self::Temporary(folder) => {
-                match folder.get_or_init(|| TemporaryFolder::new(&std::env::temp_dir())) {
-                    Ok(folder) => Ok(folder.path()),
-                    Err(cause) => Err(Error::failure(format!(
-                        "cannot make a temporary folder: {cause}; set TMPDIR"
-                    ))),
-                }
-            }
+            Self::Temporary(work) => work.folder(),
         }
     }
 

@@ -171,7 +171,7 @@ impl Preparation for RidgeFolds {
                 folds,
                 target_blocks,
                 features: plan.shape.features[layer],
-                f64_backend: is_promoted.then(|| host::f64_backend(context.budget.scratch)),
+                f64_backend: is_promoted.then(|| host::backend(Precision::F64, context.budget.scratch)),
             })
         })
     }
@@ -179,14 +179,14 @@ impl Preparation for RidgeFolds {
     /// A shuffle permutes only the predicted layer, so the shuffled layers need no folds.
     fn shuffled<'a>(
         &self,
-        context: &'a Context<'a>,
+        _: &'a Context<'a>,
         layers: &[(&RidgeLayer<'a>, &Rows)],
     ) -> Result<Vec<RidgeLayer<'a>>> {
         let blocks_and_permutations: Vec<_> = layers
             .iter()
             .map(|&(layer, permutation)| (&layer.target_blocks, permutation))
             .collect();
-        let shuffled_blocks = Columns.shuffled(context, &blocks_and_permutations)?;
+        let shuffled_blocks = Columns.shuffled(&blocks_and_permutations);
 
         let mut shuffled = Vec::with_capacity(layers.len());
         for (target_blocks, (layer, _)) in shuffled_blocks.into_iter().zip(layers) {

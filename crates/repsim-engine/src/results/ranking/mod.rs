@@ -26,7 +26,7 @@ use super::parts::RESAMPLES;
 use super::tables::Results;
 use crate::inference::resample;
 use crate::inference::sampling::{FEWEST_STIMULI, Over, StimulusResamples};
-use crate::request::{Hardware, IntervalMethod};
+use crate::request::{Control, Hardware, IntervalMethod, Threads};
 use columns::Columns;
 use ranker::Ranker;
 
@@ -52,13 +52,14 @@ impl Results {
         self.check_rank_options(measure, &options)?;
         let ranker = self.ranker(measure, &options, &target_indices);
 
-        let threads = Hardware::pool(Hardware::default().threads()?)?;
+        let threads = Threads::pool(Hardware::default().threads()?, &Control::default())?;
         let mut rankings = Vec::new();
         for batch in self.batches(measure, target_indices, ranker.resamples) {
             let layers = targets[batch.start].start..targets[batch.end - 1].end;
             let columns = Columns::read(self, measure, layers, ranker.over)?;
             let rank_against = |target_index| ranker.against(target_index, &columns);
-            threads.install(|| rankings.par_extend(batch.into_par_iter().map(rank_against)));
+            rankings
+                .extend(threads.install(|| Ok(batch.into_par_iter().map(rank_against).collect::<Vec<_>>()))?);
         }
         Ok(rankings)
     }

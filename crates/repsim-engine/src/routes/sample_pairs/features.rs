@@ -4,12 +4,13 @@
 
 use repsim_core::backend::CrossNorm;
 use repsim_core::{Layer, Operand, Precision, Recipe, Result, RowNorm};
+use repsim_io::PROCESS_BYTES;
 
 use super::measure::Description;
 use super::moments::Margins;
 use crate::plan::Plan;
 use crate::prepare::factors::product_scratch;
-use crate::prepare::{Context, Rows, Surveyed};
+use crate::prepare::{Context, Rows, Surveyed, Surveys};
 use crate::routes::Shuffles;
 use crate::routes::blocks::{self, ReplicatedPair};
 use crate::routes::scorable::Scorable;
@@ -25,9 +26,10 @@ pub fn scratch_bytes(plan: &Plan) -> u64 {
     product_scratch(plan, plan.shape.widest(), COPIES)
 }
 
-/// Whether the shortcut takes fewer flops than the tiles would, and XᵀY takes a small share of the memory budget.
+/// Whether the shortcut takes fewer flops than the tiles would, and XᵀY leaves half of the free memory to the rest.
 pub fn is_cheaper(plan: &Plan, flops_by_tiles: f64) -> bool {
-    const MOST_SCRATCH_BYTES: u64 = 1 << 30;
+    /// The surveys, their checkpoint, and about as much for the descriptions of the matrices.
+    const SURVEY_COPIES: u64 = 3;
 
     let shape = &plan.shape;
     let total_width = |widths: &[usize]| widths.iter().sum::<usize>() as f64;
@@ -40,7 +42,9 @@ pub fn is_cheaper(plan: &Plan, flops_by_tiles: f64) -> bool {
         total_width(row_widths) * total_width(against_widths) + entries_with_itself
     };
     let saves_flops = 2.0 * shape.samples as f64 * product_entries < flops_by_tiles;
-    let fits = scratch_bytes(plan) <= (plan.memory / 8).min(MOST_SCRATCH_BYTES);
+    let norms = 1;
+    let held_bytes = PROCESS_BYTES + SURVEY_COPIES * Surveys::bytes(shape, norms);
+    let fits = scratch_bytes(plan) <= plan.memory.saturating_sub(held_bytes) / 2;
     let are_tiles_forced = plan.request.gram_route;
     !are_tiles_forced && saves_flops && fits
 }

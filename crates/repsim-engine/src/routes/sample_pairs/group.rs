@@ -153,6 +153,19 @@ impl SamplePairs {
         }
     }
 
+    /// The flops of all Gram matrices, with those in integers counted by the time that they take.
+    fn weighted_tile_flops(&self, plan: &Plan, surveys: Option<&Surveys>) -> f64 {
+        const INTEGER_TIME: f64 = 0.6;
+
+        let mut weighted_features = 0.0;
+        for (layer, &features) in plan.shape.features.iter().enumerate() {
+            let is_in_integers =
+                surveys.is_some_and(|surveys| surveys.of(plan, layer).suits_integers(self.norm));
+            weighted_features += features as f64 * if is_in_integers { INTEGER_TIME } else { 1.0 };
+        }
+        2.0 * weighted_features * plan.shape.sample_pairs() as f64
+    }
+
     /// Whether the scores are taken in feature space, with no tiles. Without `surveys`, it assumes that no layer rules
     /// that out.
     pub(super) fn uses_feature_space(&self, plan: &Plan, surveys: Option<&Surveys>) -> bool {
@@ -160,7 +173,7 @@ impl SamplePairs {
         let [family] = &self.families[..] else {
             return false;
         };
-        let flops_by_tiles = self.tile_flops(plan) + stack_flops(plan);
+        let flops_by_tiles = self.weighted_tile_flops(plan, surveys) + stack_flops(plan);
         if family.basis != Basis::Gram || !features::is_cheaper(plan, flops_by_tiles) {
             return false;
         }

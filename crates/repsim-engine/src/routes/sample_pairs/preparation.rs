@@ -70,6 +70,12 @@ impl GroupPreparation for SamplePairs {
         self.is_ranked()
     }
 
+    fn may_use_integers(&self, plan: &Plan) -> bool {
+        // A narrow kernel magnifies the errors of the least distances.
+        let has_narrow_kernel = self.family_with_statistic().is_some() && plan.request.bandwidth < 1.0;
+        !self.is_ranked() && !has_narrow_kernel
+    }
+
     fn is_promoted(&self, plan: &Plan, surveys: &Surveys, layer: usize) -> bool {
         let layer = surveys.of(plan, layer);
         self.families

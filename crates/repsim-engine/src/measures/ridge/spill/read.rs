@@ -4,11 +4,8 @@
 //! The [parent module](super) gives the files' layout. B is a fold's basis, as in ridge's
 //! [notation](crate::measures::ridge#notation).
 
-use std::path::Path;
-
 use ndarray::Array2;
-use repsim_core::{Dtype, Layer, Result, Source};
-use repsim_io::Tensor;
+use repsim_core::{Dtype, Layer, Result};
 use repsim_io::store::Spill;
 
 use super::files::FoldFiles;
@@ -111,33 +108,30 @@ impl FoldReader<'_, '_> {
 }
 
 /// A position in a spill file, from which its arrays are taken one after another.
-struct Cursor<'p> {
-    path: &'p Path,
-    offset: u64,
+struct Cursor<'f> {
+    file: &'f Spill,
+    offset: usize,
 }
 
-impl<'p> Cursor<'p> {
-    fn new(file: &'p Spill) -> Self {
-        Self {
-            path: &file.path,
-            offset: 0,
-        }
+impl<'f> Cursor<'f> {
+    fn new(file: &'f Spill) -> Self {
+        Self { file, offset: 0 }
     }
 
-    fn next_tensor(&mut self, dtype: Dtype, [rows, columns]: [usize; 2]) -> Tensor {
+    fn next_matrix(&mut self, dtype: Dtype, [rows, columns]: [usize; 2]) -> Layer<'static> {
         let start = self.offset;
-        self.offset += (rows * columns * dtype.bytes()) as u64;
-        Tensor::new(self.path, start, dtype, vec![rows, columns])
+        self.offset += rows * columns * dtype.bytes();
+        self.file.matrix(start, dtype, [rows, columns])
     }
 
     fn next_f64s(&mut self, count: usize) -> Result<Vec<f64>> {
-        self.next_tensor(Dtype::F64, [1, count]).read_f64(0..1)
+        self.next_matrix(Dtype::F64, [1, count]).read_f64(0..1)
     }
 
     /// The next matrix, in f32 or f64 by the run's precision. Its values are read only when they are used, and such a
     /// read fails if the run has been stopped.
     fn next_layer<'a>(&mut self, context: &Context, shape: [usize; 2]) -> Layer<'a> {
-        let tensor = self.next_tensor(context.plan.request.precision.wide(), shape);
-        context.control.stoppable(&Layer::new(tensor))
+        let matrix = self.next_matrix(context.plan.request.precision.wide(), shape);
+        context.control.stoppable(&matrix)
     }
 }
