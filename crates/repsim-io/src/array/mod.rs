@@ -33,6 +33,17 @@ pub fn samples_of_pairs(pairs: usize) -> Option<usize> {
     (pairs > 0 && n * (n - 1) / 2 == pairs).then_some(n)
 }
 
+/// Where each piece's rows end, if pieces with these numbers of rows follow each other.
+pub fn row_ends(row_counts: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut ends = Vec::new();
+    let mut end = 0;
+    for rows in row_counts {
+        end += rows;
+        ends.push(end);
+    }
+    ends
+}
+
 /// An array in a file or in memory. As a [`Source`], its axes after the first are flattened.
 #[derive(Clone)]
 pub struct Array<'a>(Backing<'a>);

@@ -6,7 +6,7 @@
 use repsim_core::{Error, Layer, Result, Source};
 
 use super::layer_part::{LayerPart, Mask, Pooling};
-use crate::array::Array;
+use crate::array::{Array, row_ends};
 use crate::manifest::Axis::{self, Feature, Position, Sample, Token};
 use crate::options::Pool;
 
@@ -34,22 +34,42 @@ pub fn pooling_with_masks<'a>(part: &LayerPart<'a>, rule: Pool) -> Result<Poolin
         return Ok(pooling);
     };
 
+    let mask_rows = MaskRows::new(mask, part);
     let mut first_row = 0;
     for (index, piece) in part.pieces.iter().enumerate() {
-        if let Some(mask_rows) = mask_of_piece(part, mask, piece, first_row) {
-            pooling.has_padding |= shows_padding(&mask_rows, first_row)
+        if let Some(piece_mask) = mask_of_piece(part, &mask_rows, piece, first_row) {
+            pooling.has_padding |= shows_padding(&piece_mask, first_row)
                 .map_err(|error| error.about(&mask.display_name).about(part.display_name()))?;
-            pooling.masks[index] = Some(mask_rows);
+            pooling.masks[index] = Some(piece_mask);
         }
         first_row += piece.samples();
     }
     Ok(pooling)
 }
 
+/// A mask's pieces, with where each lies among the rows of a part.
+struct MaskRows<'m, 'a> {
+    pieces: &'m [Array<'a>],
+    /// For each piece, the end of its range of rows.
+    ends: Vec<usize>,
+    /// A mask with more or fewer rows than the part is of other samples.
+    has_same_samples: bool,
+}
+
+impl<'m, 'a> MaskRows<'m, 'a> {
+    fn new(mask: &'m Mask<'a>, part: &LayerPart) -> Self {
+        Self {
+            pieces: &mask.pieces,
+            ends: row_ends(mask.pieces.iter().map(Source::samples)),
+            has_same_samples: mask.samples() == part.samples(),
+        }
+    }
+}
+
 /// The rows of `mask` for one piece of `part`, which starts at `first_row`. They must lie in one piece of the mask.
 fn mask_of_piece<'a>(
     part: &LayerPart<'a>,
-    mask: &Mask<'a>,
+    mask: &MaskRows<'_, 'a>,
     piece: &Array,
     first_row: usize,
 ) -> Option<Layer<'a>> {
@@ -57,7 +77,7 @@ fn mask_of_piece<'a>(
     let rows = piece.samples();
     // If the part's axes are declared, a mask of tokens × samples cannot mean that the part is read wrongly. So it is
     // the mask that is transposed.
-    if let [whole_mask] = &mask.pieces[..]
+    if let [whole_mask] = mask.pieces
         && part.stored.is_declared
         && rows != tokens
         && whole_mask.shape() == [tokens, rows]
@@ -65,24 +85,19 @@ fn mask_of_piece<'a>(
         return Some(whole_mask.to_front(1).layer());
     }
 
-    // A mask with more or fewer rows than the part is of other samples.
-    if mask.samples() != part.samples() {
+    if !mask.has_same_samples {
         return None;
     }
 
     // Find the piece of the mask that holds `first_row`, and that row's offset within it.
-    let mut offset = first_row;
-    for mask_piece in &mask.pieces {
-        if offset >= mask_piece.samples() {
-            offset -= mask_piece.samples();
-            continue;
-        }
-        if mask_piece.features() != tokens || offset + rows > mask_piece.samples() {
-            return None;
-        }
-        return Some(mask_piece.layer().select((offset..offset + rows).collect()));
+    let index = mask.ends.partition_point(|&end| end <= first_row);
+    let mask_piece = mask.pieces.get(index)?;
+    let piece_start = mask.ends[index] - mask_piece.samples();
+    let offset = first_row - piece_start;
+    if mask_piece.features() != tokens || offset + rows > mask_piece.samples() {
+        return None;
     }
-    None
+    Some(mask_piece.layer().select((offset..offset + rows).collect()))
 }
 
 /// Whether a mask leaves out any token. It fails unless each row has nothing but 0 and 1, and at least one 1.

@@ -4,17 +4,14 @@ use std::ops::Range;
 
 use repsim_core::{Dtype, Layer, Result, Source};
 
+use crate::array::row_ends;
+
 /// The rows of each piece in turn. The pieces must have one width and one type.
 pub fn joined(mut pieces: Vec<Layer<'_>>) -> Layer<'_> {
     if pieces.len() == 1 {
         return pieces.remove(0);
     }
-    let mut ends = Vec::new();
-    let mut end = 0;
-    for piece in &pieces {
-        end += piece.samples();
-        ends.push(end);
-    }
+    let ends = row_ends(pieces.iter().map(Layer::samples));
     Layer::new(Joined { pieces, ends })
 }
 
