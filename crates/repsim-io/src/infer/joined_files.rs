@@ -4,7 +4,7 @@
 //! A field is a placeholder in a path. An owner is the file or folder that a model is named after. A doubt is the
 //! message for an input that has two likely readings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use repsim_core::{Error, Result, Source};
@@ -207,55 +207,53 @@ fn rows_of(variable: &Variable) -> usize {
     }
 }
 
-/// The first row of a variable, if it is named as a shard of `layer`.
-fn shard_start(variable: &Variable, layer: &str) -> Option<usize> {
-    let shard = ShardName::parse(&variable.name)?;
-    if shard.layer == layer {
-        Some(shard.start)
-    } else {
-        None
-    }
+/// The first row of a variable, if it is named as a shard.
+fn shard_start(variable: &Variable) -> Option<usize> {
+    ShardName::parse(&variable.name).map(|shard| shard.start)
 }
 
 /// Joins the files that are named `LAYER_START-END` into one variable `LAYER`. If none of a layer's files has as many
 /// rows as its range says, as with `conv_1-2`, the numbers are no range, and each file stays a layer of its own.
-pub fn join_shards<'a>(
-    mut variables: Vec<Variable<'a>>,
-    reading: &mut ReadContext,
-) -> Result<Vec<Variable<'a>>> {
-    let mut sharded_layers = BTreeSet::new();
+pub fn join_shards<'a>(variables: Vec<Variable<'a>>, reading: &mut ReadContext) -> Result<Vec<Variable<'a>>> {
+    let mut shards_by_layer = BTreeMap::<String, Vec<Variable>>::new();
     for variable in &variables {
         if let Some(shard) = ShardName::parse(&variable.name)
             && shard.fits(rows_of(variable))
         {
-            sharded_layers.insert(shard.layer.to_owned());
+            shards_by_layer.entry(shard.layer.to_owned()).or_default();
         }
     }
 
-    for layer in sharded_layers {
-        let mut shards: Vec<Variable> = variables
-            .extract_if(.., |variable| shard_start(variable, &layer).is_some())
-            .collect();
-        shards.sort_by_key(|shard| shard_start(shard, &layer));
-        if let Err(error) = check_consecutive(&shards, &layer) {
+    let mut whole_variables = Vec::new();
+    for variable in variables {
+        let shard = ShardName::parse(&variable.name);
+        match shard.and_then(|shard| shards_by_layer.get_mut(shard.layer)) {
+            Some(shards) => shards.push(variable),
+            None => whole_variables.push(variable),
+        }
+    }
+
+    for (layer, mut shards) in shards_by_layer {
+        shards.sort_by_key(shard_start);
+        if let Err(error) = check_consecutive(&shards) {
             reading.skip_or_fail(error)?;
             continue;
         }
         for shard in &mut shards {
             shard.name.clone_from(&layer);
         }
-        variables.extend(joined_by_name(shards));
+        whole_variables.extend(joined_by_name(shards));
     }
-    Ok(variables)
+    Ok(whole_variables)
 }
 
-/// Fails unless the sorted shards of `layer` start at row 0 or 1, and each goes on where the one before it ends.
-fn check_consecutive(shards: &[Variable], layer: &str) -> Result<()> {
+/// Fails unless the sorted shards of a layer start at row 0 or 1, and each goes on where the one before it ends.
+fn check_consecutive(shards: &[Variable]) -> Result<()> {
     // Rows may count from 0 or from 1. A first shard that starts any later fails in the loop, where row 1 is expected.
-    let first_start = shard_start(&shards[0], layer).unwrap_or(0);
+    let first_start = shard_start(&shards[0]).unwrap_or(0);
     let mut expected_row = first_start.min(1);
     for shard in shards {
-        if let Some(start) = shard_start(shard, layer)
+        if let Some(start) = shard_start(shard)
             && start != expected_row
         {
             let cause = format!(
