@@ -57,17 +57,15 @@ pub fn serves_folder(file: &Path, options: &ReadOptions) -> bool {
         || asked_file_names(options).contains(&name)
 }
 
-/// The names of a folder's files, sorted. What cannot be listed is left out.
+/// The names of a folder's files, in any order. What cannot be listed is left out.
 pub fn files_in(folder: &Path) -> Vec<String> {
     let Ok(entries) = folder.read_dir() else {
         return Vec::new();
     };
-    let mut names: Vec<String> = entries
+    entries
         .flatten()
         .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
-    names.sort();
-    names
+        .collect()
 }
 
 /// The names to look for in a folder, each once. Masks are wanted only if some layer has tokens, and a list by

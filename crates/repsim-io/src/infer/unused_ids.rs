@@ -97,19 +97,18 @@ fn stimulus_name(id: &str) -> String {
     normalised(&name.to_lowercase())
 }
 
-/// Whether a list's file name begins or ends with the stem of another file, as `y_ids.txt` does with `y`.
-fn is_named_after(list_name: &str, stem: &str) -> bool {
+/// The stems of the files that a list may be named after. Its name begins or ends with each, so `y_ids.txt` gives
+/// `y_ids`, `y` and `ids`.
+fn stems_in_name(list_name: &str) -> Vec<&str> {
     let list_stem = list_name
         .rsplit_once('.')
         .map_or(list_name, |(list_stem, _)| list_stem);
-    let is_separator = |c: char| !c.is_alphanumeric();
-    let begins_with_stem = list_stem
-        .strip_prefix(stem)
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with(is_separator));
-    let ends_with_stem = list_stem
-        .strip_suffix(stem)
-        .is_some_and(|rest| rest.ends_with(is_separator));
-    begins_with_stem || ends_with_stem
+    let mut stems = vec![list_stem];
+    for (start, separator) in list_stem.match_indices(|c: char| !c.is_alphanumeric()) {
+        stems.push(&list_stem[..start]);
+        stems.push(&list_stem[start + separator.len()..]);
+    }
+    stems
 }
 
 /// Any file of text may be a list. A `.npy` file may be one if its name suggests ids.
@@ -135,15 +134,14 @@ struct Folder<'p, 'a> {
 impl Folder<'_, '_> {
     /// A list is for the file with the longest stem that it is named after, or else for the whole folder.
     fn scope_of(&self, list_name: &str) -> ListScope {
-        let longest_stem = self
-            .layer_stems
-            .iter()
-            .filter(|stem| is_named_after(list_name, stem))
-            .max_by_key(|stem| stem.len());
+        let longest_stem = stems_in_name(list_name)
+            .into_iter()
+            .filter(|&stem| self.layer_stems.contains(stem))
+            .max_by_key(|&stem| (stem.len(), stem));
         match longest_stem {
             Some(stem) => ListScope::File {
                 folder: self.path.into(),
-                stem: stem.clone(),
+                stem: stem.into(),
             },
             None => ListScope::Folder(self.path.into()),
         }
@@ -155,14 +153,19 @@ impl Folder<'_, '_> {
     /// only contradict an input that has ids or lies in another folder. `has_inputs_elsewhere` says whether there is
     /// one. Such a list does not count if it is named after some other file, since it then belongs to that file.
     fn list_names(&self, input_files: &HashSet<&PathBuf>, has_inputs_elsewhere: bool) -> Vec<String> {
-        let (list_names, other_names): (Vec<String>, Vec<String>) = files_in(self.path)
+        let (mut list_names, other_names): (Vec<String>, Vec<String>) = files_in(self.path)
             .into_iter()
             .partition(|name| may_be_list(name));
+        list_names.sort();
+        let other_stems: HashSet<&str> = other_names
+            .iter()
+            .filter_map(|name| name.rsplit_once('.'))
+            .map(|(stem, _)| stem)
+            .collect();
         let is_of_other_file = |list_name: &str| {
-            other_names
+            stems_in_name(list_name)
                 .iter()
-                .filter_map(|name| name.rsplit_once('.'))
-                .any(|(stem, _)| is_named_after(list_name, stem))
+                .any(|stem| other_stems.contains(stem))
         };
 
         let mut chosen = Vec::new();
@@ -320,4 +323,18 @@ fn contradiction_message(order: &StimulusOrder, file_name: &str, known: &Stimulu
          and if not, give ⟦ids none⟧",
         order.source, known.source
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_named_after_whole_words_at_either_end() {
+        assert_eq!(stems_in_name("ids.txt"), ["ids"]);
+        assert_eq!(
+            stems_in_name("fc–1_ids.txt"),
+            ["fc–1_ids", "fc", "1_ids", "fc–1", "ids"]
+        );
+    }
 }
