@@ -4,7 +4,7 @@
 //! Sidecars are the ids, labels and masks that were saved with the layers. A shard is a file that is named by its
 //! range of a layer's rows, such as `fc_0-999.npy`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use repsim_core::Result;
@@ -93,7 +93,7 @@ fn folder_sidecars(
     let variables = sidecar_files::read_folder(folder, has_tokens, reading);
 
     let mut sidecars = SidecarSet::default();
-    let no_layer_names = HashSet::new();
+    let no_layer_names = BTreeSet::new();
     for variable in reading.skip_if_bad(variables)?.unwrap_or_default() {
         sidecars.add_if_sidecar(&variable, &no_layer_names, reading.options)?;
     }

@@ -144,7 +144,7 @@ pub enum Form<'a> {
 
 /// How stored rows become matched rows. First the rows of each id are averaged, and then they are put in the order
 /// that all layers share.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct RowMap {
     /// For each id, the indices of the stored rows that are averaged. `None` if no rows are averaged.
     pub rows_to_average: Option<Arc<[Vec<usize>]>>,
@@ -233,7 +233,7 @@ pub struct LayerPart<'a> {
     /// The lists that the user named as the groups or the test set.
     pub design_lists: Vec<LabelList>,
     pub mask: Option<Arc<Mask<'a>>>,
-    pub padding_hints: Vec<PaddingHint<'a>>,
+    pub padding_hints: Arc<Vec<PaddingHint<'a>>>,
     /// A sign that the first axis may not be all of the samples.
     pub count_doubt: Option<SampleCountDoubt>,
     pub row_map: RowMap,

@@ -25,7 +25,7 @@ pub fn doubt_about_padding(part: &LayerPart, pooling: &Pooling) -> Result<Option
     }
 
     let tokens = masked_axis_len(&part.axes, &part.shape()).unwrap_or(0);
-    for hint in &part.padding_hints {
+    for hint in part.padding_hints.iter() {
         if hint_shows_padding(hint, part.samples(), tokens)? {
             let name = &hint.name;
             return Ok(Some(format!(

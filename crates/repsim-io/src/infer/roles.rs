@@ -2,7 +2,7 @@
 //!
 //! An annotation is an array whose name says that it is not activations, such as `labels`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use repsim_core::{Result, Source};
 
@@ -115,7 +115,7 @@ pub fn candidates<'a>(
         has_tokens: variables.iter().any(|variable| variable.rank() > 2),
         has_one_array: variables.iter().filter_map(Variable::numbers).count() == 1,
     };
-    let layer_names: HashSet<String> = variables
+    let layer_names: BTreeSet<String> = variables
         .iter()
         .filter(|variable| annotations::may_be_layer(variable))
         .map(|variable| variable.name.clone())

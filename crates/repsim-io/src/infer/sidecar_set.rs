@@ -3,7 +3,7 @@
 //!
 //! A list is "asked" if the user named it in the option `ids`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use repsim_core::{Result, Source};
@@ -40,7 +40,7 @@ impl Scope {
     }
 
     /// A list `train_ids` is for `train` alone, if the model has such a layer. Any other list is for its group.
-    fn of_list(variable: &Variable, layer_names: &HashSet<String>) -> Self {
+    fn of_list(variable: &Variable, layer_names: &BTreeSet<String>) -> Self {
         match variable.name.rsplit_once('_') {
             Some((layer, _)) if layer_names.contains(layer) => Self::Layer(layer.into()),
             _ => Self::group_of(variable),
@@ -60,6 +60,18 @@ impl Scope {
     fn contains(&self, layer: &str) -> bool {
         self.specificity(layer).is_some()
     }
+
+    /// The prefix of a group, or the name of a layer.
+    fn text(&self) -> &String {
+        let (Self::Group(text) | Self::Layer(text)) = self;
+        text
+    }
+
+    fn contains_any(&self, layer_names: &BTreeSet<String>) -> bool {
+        // The names that have a prefix are the first to sort after it.
+        let first_layer = layer_names.range::<String, _>(self.text()..).next();
+        first_layer.is_some_and(|layer| self.contains(layer))
+    }
 }
 
 /// A list or a mask, with the layers that it is for.
@@ -72,9 +84,9 @@ struct Scoped<T> {
 }
 
 impl<T> Scoped<T> {
-    fn new(scope: Scope, layer_names: &HashSet<String>, sidecar: T) -> Self {
+    fn new(scope: Scope, layer_names: &BTreeSet<String>, sidecar: T) -> Self {
         Self {
-            has_layers: layer_names.iter().any(|layer| scope.contains(layer)),
+            has_layers: scope.contains_any(layer_names),
             scope,
             sidecar,
         }
@@ -82,6 +94,68 @@ impl<T> Scoped<T> {
 
     fn may_serve(&self, layer: &str) -> bool {
         !self.has_layers || self.scope.contains(layer)
+    }
+}
+
+/// Sidecars of one type. A model may have one for each of thousands of layers, so they are indexed by their scope.
+struct ScopeIndex<T> {
+    in_order: Vec<Scoped<T>>,
+    /// Indices into `in_order`, by [`Scope::text`].
+    indices_by_scope: HashMap<String, Vec<usize>>,
+}
+
+impl<T> Default for ScopeIndex<T> {
+    fn default() -> Self {
+        Self {
+            in_order: Vec::new(),
+            indices_by_scope: HashMap::new(),
+        }
+    }
+}
+
+impl<T> ScopeIndex<T> {
+    fn push(&mut self, scoped: Scoped<T>) {
+        let indices = self
+            .indices_by_scope
+            .entry(scoped.scope.text().clone())
+            .or_default();
+        indices.push(self.in_order.len());
+        self.in_order.push(scoped);
+    }
+
+    /// The sidecars whose scope contains `layer`.
+    fn around(&self, layer: &str) -> impl DoubleEndedIterator<Item = &Scoped<T>> {
+        let prefix_ends = (0..=layer.len()).filter(|&end| layer.is_char_boundary(end));
+        prefix_ends
+            .filter_map(|end| self.indices_by_scope.get(&layer[..end]))
+            .flatten()
+            .map(|&index| &self.in_order[index])
+            .filter(move |scoped| scoped.scope.contains(layer))
+    }
+
+    /// The best candidate for a layer: the one with the narrowest scope around it, then the greatest `rank`, and then
+    /// the first. `max_by_key` returns the last of equal items, so each search runs in reverse.
+    fn best<Rank: Ord>(
+        &self,
+        layer: &str,
+        is_candidate: impl Fn(&Scoped<T>) -> bool,
+        rank: impl Fn(&T) -> Rank,
+    ) -> Option<&T> {
+        let is_candidate = |scoped: &&Scoped<T>| is_candidate(scoped);
+        let full_rank = |scoped: &&Scoped<T>| (scoped.scope.specificity(layer), rank(&scoped.sidecar));
+        let in_scope = self
+            .around(layer)
+            .rev()
+            .filter(is_candidate)
+            .max_by_key(full_rank);
+        let in_any_scope = || {
+            self.in_order
+                .iter()
+                .rev()
+                .filter(is_candidate)
+                .max_by_key(full_rank)
+        };
+        in_scope.or_else(in_any_scope).map(|scoped| &scoped.sidecar)
     }
 }
 
@@ -96,8 +170,6 @@ struct ListSidecar {
 /// How well a list serves as a layer's ids. The fields are compared in order, and greater is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct IdsRank {
-    is_named_by_user: bool,
-    specificity: Option<usize>,
     has_right_length: bool,
     kind: LabelKind,
     confidence: IdNameConfidence,
@@ -106,50 +178,48 @@ struct IdsRank {
 /// How well a list answers to a name that the user gave. The fields are compared in order, and greater is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct NameRank {
-    specificity: Option<usize>,
     has_right_length: bool,
     has_exact_name: bool,
 }
 
 impl Scoped<ListSidecar> {
-    /// Whether the list is a candidate for a layer's ids. A list that must fit stays a candidate even with the wrong
-    /// length, so that the mismatch is reported.
+    /// Whether a list that is not asked is a candidate for a layer's ids. A list that must fit stays a candidate even
+    /// with the wrong length, so that the mismatch is reported.
     fn may_give_ids(&self, layer: &str, samples: usize, other_lengths: &[usize]) -> bool {
         let list = &self.sidecar.list;
         let fits = list.count() == samples && self.may_serve(layer);
         let may_label_something_else = other_lengths.contains(&list.count());
         let must_fit = list.must_fit && self.scope.contains(layer) && !may_label_something_else;
-        self.sidecar.may_be_ids && (fits || list.ids.is_named_by_user || must_fit)
+        self.sidecar.may_be_ids && (fits || must_fit)
     }
+}
 
-    fn ids_rank(&self, layer: &str, samples: usize) -> IdsRank {
-        let list = &self.sidecar.list;
+impl ListSidecar {
+    fn ids_rank(&self, samples: usize) -> IdsRank {
         IdsRank {
-            is_named_by_user: list.ids.is_named_by_user,
-            specificity: self.scope.specificity(layer),
-            has_right_length: list.count() == samples,
-            kind: list.ids.kind,
-            confidence: self.sidecar.confidence,
+            has_right_length: self.list.count() == samples,
+            kind: self.list.ids.kind,
+            confidence: self.confidence,
         }
     }
 
-    fn name_rank(&self, name: &str, layer: &str, samples: usize) -> NameRank {
-        let list = &self.sidecar.list;
+    fn name_rank(&self, name: &str, samples: usize) -> NameRank {
         NameRank {
-            specificity: self.scope.specificity(layer),
-            has_right_length: list.count() == samples,
-            has_exact_name: list.name == name,
+            has_right_length: self.list.count() == samples,
+            has_exact_name: self.list.name == name,
         }
     }
 }
 
-/// The lists and masks of one model, or of one folder. Of two that are equally good for a layer, the first one wins.
-/// `max_by_key` returns the last of equal items, so each lookup runs in reverse.
+/// The lists and masks of one model, or of one folder.
 #[derive(Default)]
 pub struct SidecarSet<'a> {
-    lists: Vec<Scoped<ListSidecar>>,
-    masks: Vec<Scoped<Arc<Mask<'a>>>>,
-    pub padding_hints: Vec<PaddingHint<'a>>,
+    lists: ScopeIndex<ListSidecar>,
+    /// Whether any list is asked. Then only asked lists give ids.
+    has_asked_list: bool,
+    masks: ScopeIndex<Arc<Mask<'a>>>,
+    /// All of a model's parts share these.
+    pub padding_hints: Arc<Vec<PaddingHint<'a>>>,
 }
 
 impl<'a> SidecarSet<'a> {
@@ -158,7 +228,7 @@ impl<'a> SidecarSet<'a> {
     pub fn add_if_sidecar(
         &mut self,
         variable: &Variable<'a>,
-        layer_names: &HashSet<String>,
+        layer_names: &BTreeSet<String>,
         options: &ReadOptions,
     ) -> Result<bool> {
         if let Some(pieces) = variable.arrays() {
@@ -171,7 +241,7 @@ impl<'a> SidecarSet<'a> {
 
             let holds_token_ids = variable.base_name() == "input_ids";
             if holds_token_ids || may_describe_padding(variable) {
-                self.padding_hints.push(PaddingHint {
+                Arc::make_mut(&mut self.padding_hints).push(PaddingHint {
                     name: variable.name.clone(),
                     pieces,
                     holds_token_ids,
@@ -185,6 +255,7 @@ impl<'a> SidecarSet<'a> {
         let Some(list) = list_of(variable, options)? else {
             return Ok(false);
         };
+        self.has_asked_list |= list.list.ids.is_named_by_user;
         let scope = Scope::of_list(variable, layer_names);
         self.lists.push(Scoped::new(scope, layer_names, list));
         Ok(true)
@@ -195,13 +266,17 @@ impl<'a> SidecarSet<'a> {
     /// `other_lengths` are the counts of other things that a list may label, such as the features. A list of the wrong
     /// length is passed over if it has one of those lengths, unless the user named it.
     pub fn best_ids(&self, layer: &str, samples: usize, other_lengths: &[usize]) -> Option<LabelList> {
+        let is_candidate = |scoped: &Scoped<ListSidecar>| {
+            if self.has_asked_list {
+                scoped.sidecar.list.ids.is_named_by_user
+            } else {
+                scoped.may_give_ids(layer, samples, other_lengths)
+            }
+        };
         let best = self
             .lists
-            .iter()
-            .rev()
-            .filter(|scoped| scoped.may_give_ids(layer, samples, other_lengths))
-            .max_by_key(|scoped| scoped.ids_rank(layer, samples))?;
-        Some(best.sidecar.list.clone())
+            .best(layer, is_candidate, |sidecar| sidecar.ids_rank(samples))?;
+        Some(best.list.clone())
     }
 
     /// The best ids in a folder's set, for any of the folder's layers that has `samples` rows.
@@ -212,29 +287,19 @@ impl<'a> SidecarSet<'a> {
 
     /// The list that the user means by `name`, for a layer of `samples` rows.
     pub fn list_named(&self, name: &str, layer: &str, samples: usize) -> Option<LabelList> {
+        let is_candidate = |scoped: &Scoped<ListSidecar>| answers_to(&scoped.sidecar.list.name, name);
         let best = self
             .lists
-            .iter()
-            .rev()
-            .filter(|scoped| answers_to(&scoped.sidecar.list.name, name))
-            .max_by_key(|scoped| scoped.name_rank(name, layer, samples))?;
-        Some(best.sidecar.list.clone())
+            .best(layer, is_candidate, |sidecar| sidecar.name_rank(name, samples))?;
+        Some(best.list.clone())
     }
 
     /// The mask with the narrowest scope around a layer, preferring one with `samples` rows on a tie.
     pub fn best_mask(&self, layer: &str, samples: usize) -> Option<Arc<Mask<'a>>> {
-        let best = self
-            .masks
-            .iter()
-            .rev()
-            .filter(|scoped| scoped.may_serve(layer))
-            .max_by_key(|scoped| {
-                (
-                    scoped.scope.specificity(layer),
-                    scoped.sidecar.samples() == samples,
-                )
-            })?;
-        Some(best.sidecar.clone())
+        let has_right_length = |mask: &Arc<Mask>| mask.samples() == samples;
+        self.masks
+            .best(layer, |scoped| scoped.may_serve(layer), has_right_length)
+            .cloned()
     }
 }
 
@@ -313,4 +378,30 @@ fn list_of(variable: &Variable, options: &ReadOptions) -> Result<Option<ListSide
         confidence,
         may_be_ids: is_named_by_user || !is_groups_or_test,
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn a_lookup_examines_only_the_sidecars_around_its_layer() {
+        let layer_names = BTreeSet::from_iter((0..1000).map(|block| format!("block{block}.out")));
+        let mut index = ScopeIndex::default();
+        index.push(Scoped::new(Scope::Group(String::new()), &layer_names, None));
+        for block in 0..1000 {
+            let scope = Scope::Group(format!("block{block}."));
+            index.push(Scoped::new(scope, &layer_names, Some(block)));
+        }
+
+        let examined = Cell::new(0);
+        let is_candidate = |scoped: &Scoped<Option<usize>>| {
+            examined.set(examined.get() + 1);
+            scoped.has_layers
+        };
+        assert_eq!(index.best("block12.out", is_candidate, |_| 0), Some(&Some(12)));
+        assert_eq!(examined.get(), 2);
+    }
 }

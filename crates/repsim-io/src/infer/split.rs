@@ -106,7 +106,7 @@ pub fn into_parts<'a>(
             ids: None,
             design_lists: Vec::new(),
             mask: None,
-            padding_hints: Vec::new(),
+            padding_hints: Arc::default(),
             count_doubt: count_doubt.clone(),
             row_map: RowMap::default(),
         });
