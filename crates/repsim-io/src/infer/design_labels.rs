@@ -4,7 +4,7 @@
 //! A stored row is a row of an input. Averaging repeated ids and matching ids across inputs gives the matched rows. The
 //! scored rows are the matched rows that the option `samples` keeps. A part is a layer, or one repeat of a layer.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -97,7 +97,7 @@ struct Labelling<'p> {
 }
 
 /// A list of labels that has already been mapped to the scored rows, with the `RowMap` that was used.
-#[derive(PartialEq)]
+#[derive(PartialEq, Eq, Hash)]
 struct MappedList<'p> {
     row_map: &'p RowMap,
     labels: &'p [String],
@@ -216,13 +216,9 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
             }
         }
 
-        let mut distinct = Vec::<&LayerPart>::new();
-        for part in fitting {
-            if !distinct.iter().any(|known| known.row_map == part.row_map) {
-                distinct.push(part);
-            }
-        }
-        distinct
+        let mut row_maps = HashSet::new();
+        fitting.retain(|&part| row_maps.insert(&part.row_map));
+        fitting
     }
 
     /// Uses a list with a label for each stored row of some input, or else for each matched or scored row. `file` is
@@ -301,7 +297,7 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
     /// Uses the column or array `name`, which was saved with some of the inputs. All such lists must agree.
     fn labels_by_name(&self, name: &str, role: LabelRole, files: &mut Vec<PathBuf>) -> Result<Vec<String>> {
         let mut first_labelling: Option<Labelling> = None;
-        let mut mapped_lists = Vec::new();
+        let mut mapped_lists = HashSet::new();
         let mut wrong_length_cause = None;
         for part in self.parts {
             let Some(list) = part.design_lists.iter().find(|list| list.name == name) else {
@@ -321,10 +317,9 @@ impl<'p, 'a> ScoredRows<'p, 'a> {
                 row_map: &part.row_map,
                 labels: &list.ids.values,
             };
-            if mapped_lists.contains(&mapped) {
+            if !mapped_lists.insert(mapped) {
                 continue;
             }
-            mapped_lists.push(mapped);
             files.extend(list.files.iter().cloned());
 
             let labelling = self.map_to_scored_rows(part, &role.canonicalise(&list.ids.values)?, role)?;
