@@ -80,9 +80,15 @@ impl Fingerprint {
         let last_offset = stamp.bytes - block.len() as u64;
 
         let mut hash = Xxh3::new();
+        let mut block_offset = None;
         for index in 0..SAMPLED_BLOCKS {
-            file.seek(SeekFrom::Start(last_offset * index / (SAMPLED_BLOCKS - 1)))?;
-            file.read_exact(&mut block)?;
+            // In a small file, all blocks are the same one.
+            let offset = last_offset * index / (SAMPLED_BLOCKS - 1);
+            if block_offset != Some(offset) {
+                file.seek(SeekFrom::Start(offset))?;
+                file.read_exact(&mut block)?;
+                block_offset = Some(offset);
+            }
             hash.update(&block);
         }
         Ok(Self {

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use repsim_core::{Error, Result};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::pattern::{Match, Pattern};
 use crate::formats;
@@ -153,7 +153,7 @@ fn activation_files_in(folder: &Path, reading: &mut ReadContext) -> Result<Vec<P
         .follow_links(true)
         .sort_by_file_name()
         .into_iter()
-        .filter_entry(|entry| entry.depth() == 0 || !is_ignored(entry.path()));
+        .filter_entry(|entry| entry.depth() == 0 || !is_ignored(entry));
 
     let mut activation_files = Vec::new();
     let mut other_names = Vec::new();
@@ -185,11 +185,12 @@ fn activation_files_in(folder: &Path, reading: &mut ReadContext) -> Result<Vec<P
     Ok(activation_files)
 }
 
-/// Whether the search of a folder passes over `path` without a note. That includes repsim's own result folders, whose
+/// Whether the search of a folder passes over `entry` without a note. That includes repsim's own result folders, whose
 /// matrices would be mistaken for layers.
-fn is_ignored(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with('.') || name == "__MACOSX" || name == "README.md" || is_result_folder(path)
+fn is_ignored(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    let has_ignored_name = name.starts_with('.') || name == "__MACOSX" || name == "README.md";
+    has_ignored_name || (entry.file_type().is_dir() && is_result_folder(entry.path()))
 }
 
 fn is_result_folder(path: &Path) -> bool {

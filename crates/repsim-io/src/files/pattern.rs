@@ -46,7 +46,7 @@ impl Pattern {
     /// `None` for a path that has no fields, or that exists as it is.
     pub fn parse(spec: &Path) -> Result<Option<Self>> {
         let text = spec.to_string_lossy();
-        if spec.exists() || !Template::new(&text).has_fields() {
+        if !Template::new(&text).has_fields() || spec.exists() {
             return Ok(None);
         }
         let (path, tensor) = split_tensor(&text);

@@ -24,7 +24,7 @@ mod torch;
 
 use std::convert::identity;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use repsim_core::{Error, Result};
@@ -98,19 +98,21 @@ fn read(
     if !path.metadata()?.is_file() {
         return Err("it is not a regular file".into());
     }
-    let mut file = File::open(path)?;
+    let file = File::open(path)?;
     let size = file.metadata()?.len();
 
+    let mut reader = BufReader::new(file);
     let mut signature = Vec::new();
-    (&file)
+    (&mut reader)
         .take(detect::SIGNATURE_BYTES)
         .read_to_end(&mut signature)?;
-    file.rewind()?;
+    // Unlike `rewind`, this keeps the buffer.
+    reader.seek_relative(-(signature.len() as i64))?;
 
     // The libraries for HDF5, NetCDF and Parquet may panic on a damaged file.
     match Format::detect(path, &signature)? {
         Format::EmptyText => Ok(Node::not_data("the file is empty")),
-        Format::Npy => npy::open(BufReader::new(file), Storage::file(path), 0..size, budget),
+        Format::Npy => npy::open(reader, Storage::file(path), 0..size, budget),
         Format::Safetensors => safetensors::open(path),
         Format::SafetensorsIndex => safetensors::open_index(path),
         Format::Zip => open_archive(Archive::open(path, size)?, budget),
