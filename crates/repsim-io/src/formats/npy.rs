@@ -158,6 +158,48 @@ fn read_header(reader: &mut impl Read) -> Result<RawHeader, Fault> {
 
 /// Parses a dict such as `{'descr': '<f4', 'fortran_order': False, 'shape': (10, 6), }`.
 fn parse_header(dict: &str) -> Option<Header> {
+    parse_usual_header(dict).or_else(|| parse_python_literal(dict))
+}
+
+/// Parses a dict that is laid out as `numpy.save` does it. That is far cheaper than parsing Python, which matters when
+/// each stimulus has its own file.
+fn parse_usual_header(dict: &str) -> Option<Header> {
+    let values = dict
+        .trim_end()
+        .strip_prefix("{'descr': '")?
+        .strip_suffix("), }")?;
+    let (descr, rest) = values.split_once("', 'fortran_order': ")?;
+    let (fortran_order, lengths) = rest.split_once(", 'shape': (")?;
+
+    let is_plain_text = descr
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "<>|".contains(c));
+    let is_tuple = lengths.contains(',');
+    if !is_plain_text || !is_tuple {
+        return None;
+    }
+    let is_column_major = match fortran_order {
+        "True" => true,
+        "False" => false,
+        _ => return None,
+    };
+    let mut shape = Vec::new();
+    for len in lengths.split_terminator(',') {
+        let len = len.trim_start_matches(' ');
+        if !len.starts_with(|c| matches!(c, '1'..='9')) {
+            return None;
+        }
+        shape.push(len.parse().ok()?);
+    }
+    Some(Header {
+        dtype: NumpyDtype::parse(descr),
+        is_column_major,
+        shape,
+    })
+}
+
+/// Parses a dict in any layout that Python allows.
+fn parse_python_literal(dict: &str) -> Option<Header> {
     // Python 2 wrote long integers as `40L`.
     let dict: Value = dict.replace("L,", ",").replace("L)", ")").trim().parse().ok()?;
     let entries = dict.as_dict()?;
@@ -194,4 +236,44 @@ pub fn header(value_bytes: usize, shape: &[usize]) -> Vec<u8> {
     bytes.extend((padded_dict.len() as u16).to_le_bytes());
     bytes.extend(padded_dict.as_bytes());
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dict(fortran_order: &str, shape: &str) -> String {
+        format!("{{'descr': '<f4', 'fortran_order': {fortran_order}, 'shape': {shape}, }}  \n")
+    }
+
+    #[test]
+    fn a_usual_header_reads_as_its_python_literal() {
+        for dict in [
+            dict("False", "(7,)"),
+            dict("True", "(10, 6)"),
+            dict("False", "(1, 2, 30)"),
+        ] {
+            let usual = parse_usual_header(&dict).unwrap();
+            let literal = parse_python_literal(&dict).unwrap();
+            assert_eq!(usual.shape, literal.shape);
+            assert_eq!(usual.is_column_major, literal.is_column_major);
+        }
+    }
+
+    #[test]
+    fn any_other_header_is_left_to_the_python_parser() {
+        for shape in [
+            "()",
+            "(7)",
+            "(,)",
+            "(7,,)",
+            "(40L, 6L)",
+            "(07, 6)",
+            "(-7, 6)",
+            "[7, 6]",
+        ] {
+            assert!(parse_usual_header(&dict("False", shape)).is_none(), "{shape}");
+        }
+        assert!(parse_usual_header(&dict("0", "(7, 6)")).is_none());
+    }
 }
