@@ -4,7 +4,8 @@
 
 use std::path::PathBuf;
 
-use numpy::PyReadonlyArrayDyn;
+use numpy::ndarray::ArrayViewD;
+use numpy::{Element, PyArrayDyn, PyArrayMethods};
 use pyo3::prelude::*;
 use repsim::half::{bf16, f16};
 use repsim::{Activations, Extraction, Result, cuda};
@@ -12,23 +13,30 @@ use repsim::{Activations, Extraction, Result, cuda};
 /// A NumPy array of one of the types that repsim reads.
 #[derive(FromPyObject)]
 pub enum Array<'py> {
-    F32(PyReadonlyArrayDyn<'py, f32>),
-    F64(PyReadonlyArrayDyn<'py, f64>),
-    F16(PyReadonlyArrayDyn<'py, f16>),
+    F32(Bound<'py, PyArrayDyn<f32>>),
+    F64(Bound<'py, PyArrayDyn<f64>>),
+    F16(Bound<'py, PyArrayDyn<f16>>),
     /// NumPy has no bfloat16, so the Python half passes its bits as i16. That is unambiguous, since the Python half
     /// converts arrays of integers to floats.
-    Bf16(PyReadonlyArrayDyn<'py, i16>),
+    Bf16(Bound<'py, PyArrayDyn<i16>>),
+}
+
+/// `PyReadonlyArray` is not used, since it compares each new borrow with all borrows of the same base array. That is
+/// quadratic for a list of views, such as `list(x)` or `numpy.split` gives.
+fn view_of<'a, T: Element>(array: &'a Bound<'_, PyArrayDyn<T>>) -> ArrayViewD<'a, T> {
+    // SAFETY: this crate never borrows an input mutably, and the caller must not write to one during the call.
+    unsafe { array.as_array() }
 }
 
 impl Array<'_> {
     pub fn activations(&self) -> Activations<'_> {
         match self {
-            Self::F32(array) => array.as_array().into(),
-            Self::F64(array) => array.as_array().into(),
-            Self::F16(array) => array.as_array().into(),
+            Self::F32(array) => view_of(array).into(),
+            Self::F64(array) => view_of(array).into(),
+            Self::F16(array) => view_of(array).into(),
             Self::Bf16(array) => {
                 // SAFETY: any 16 bits are a bf16, with the alignment of an i16, and the array stays borrowed.
-                unsafe { array.as_array().raw_view().cast::<bf16>().deref_into_view() }.into()
+                unsafe { view_of(array).raw_view().cast::<bf16>().deref_into_view() }.into()
             }
         }
     }
