@@ -1,14 +1,11 @@
 //! The list of measures, and the options and limits of single ones.
 
 use std::f64::consts::PI;
-use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ndarray::{Array2, Axis, array};
 use repsim::{Device, Measure, Precision, Undefined};
-use repsim_core::{Dtype, Layer, Source};
 use repsim_cpu::reference::Pair;
-use repsim_engine::{Hardware, Request};
+use repsim_engine::Request;
 
 use crate::support::*;
 
@@ -183,51 +180,10 @@ fn procrustes_counts_many_columns_beside_one_that_dwarfs_them() {
     assert_eq!(score.to_string(), "0");
 }
 
-/// A layer that counts the rows that are read from it.
-struct CountingLayer<'a> {
-    values: Array2<f64>,
-    rows_read: &'a AtomicUsize,
-}
-
-impl Source for CountingLayer<'_> {
-    fn samples(&self) -> usize {
-        self.values.nrows()
-    }
-
-    fn features(&self) -> usize {
-        self.values.ncols()
-    }
-
-    fn dtype(&self) -> Dtype {
-        self.values.dtype()
-    }
-
-    fn read(&self, rows: Range<usize>, out: &mut [u8]) -> repsim::Result<()> {
-        self.rows_read.fetch_add(rows.len(), Ordering::Relaxed);
-        self.values.read(rows, out)
-    }
-}
-
-/// How many rows are read to score two layers by the measures in a comma-separated list. On the CPU every product
-/// reads its rows anew, so this counts the products too.
+/// How many rows are read to score two layers by the measures in a comma-separated list.
 fn rows_read(names: &str) -> usize {
-    let counter = AtomicUsize::new(0);
-    let mut layers = Vec::new();
-    for values in related(4, 60, &[70, 80]) {
-        layers.push(Layer::new(CountingLayer {
-            values,
-            rows_read: &counter,
-        }));
-    }
-
     let measures = Vec::from_iter(names.split(',').map(|name| name.parse().unwrap()));
-    let request = Request::new(&measures, Precision::F32);
-    let hardware = Hardware {
-        device: Device::Cpu,
-        ..Hardware::default()
-    };
-    repsim_parity::score(&layers, 0, request, &hardware, Some(32)).unwrap();
-    counter.load(Ordering::Relaxed)
+    count_rows_read(related(4, 60, &[70, 80]), Request::new(&measures, Precision::F32))
 }
 
 #[test]

@@ -9,4 +9,5 @@ mod precision_promotion;
 mod published_packages;
 mod ridge;
 mod shape_measures;
+mod shuffled_neighbours;
 mod ties;

@@ -1,6 +1,6 @@
 //! Equal distances tie exactly, and distances that differ only slightly do not.
 
-use ndarray::{Array2, Axis, array};
+use ndarray::{Array2, array};
 use repsim::{Device, Measure, Precision, Undefined};
 
 use crate::support::*;
@@ -19,16 +19,10 @@ fn integers_keep_their_ties(device: Device) {
     }
 }
 
-/// A layer in which the first `period` rows repeat to its end.
-fn with_repeating_rows(layer: &Array2<f64>, period: usize) -> Array2<f32> {
-    let rows = Vec::from_iter((0..layer.nrows()).map(|row| row % period));
-    single(&layer.select(Axis(0), &rows))
-}
-
 fn duplicate_rows_tie_exactly(device: Device) {
     let [x, y] = related(6, 150, &[30, 45]).try_into().unwrap();
-    let x = with_repeating_rows(&x, 40);
-    let y = with_repeating_rows(&y, 100);
+    let x = single(&repeating(&x, 40));
+    let y = single(&repeating(&y, 100));
     assert_like_reference(device, Measure::all(), &x, &y);
 }
 

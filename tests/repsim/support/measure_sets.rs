@@ -28,3 +28,8 @@ pub const RIDGE_NEIGHBOUR_AND_SHAPE_MEASURES: [&str; 8] = [
 pub fn resampled_measures() -> impl Iterator<Item = Measure> {
     Measure::all().filter(|measure| measure.about().intervals.is_some())
 }
+
+/// The six measures that compare nearest neighbours.
+pub fn neighbour_measures() -> Vec<Measure> {
+    Vec::from_iter(Measure::all().filter(|measure| measure.about().options.contains(&"neighbors")))
+}

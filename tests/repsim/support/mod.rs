@@ -13,6 +13,7 @@ mod memory_budget;
 #[cfg(target_os = "linux")]
 mod peak_memory;
 mod processes;
+mod read_counts;
 mod reading;
 mod sandbox;
 mod scoring;
@@ -30,6 +31,7 @@ pub use memory_budget::*;
 #[cfg(target_os = "linux")]
 pub use peak_memory::*;
 pub use processes::*;
+pub use read_counts::*;
 pub use reading::*;
 pub use sandbox::*;
 pub use scoring::*;

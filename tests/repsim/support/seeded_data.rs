@@ -1,6 +1,6 @@
 //! Seeded random arrays, and conversions of arrays.
 
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, Axis};
 pub use repsim_parity::synthetic::{noise, related};
 
 /// A random orthogonal matrix.
@@ -20,4 +20,10 @@ pub fn condensed(square: &Array2<f64>) -> Array1<f64> {
         .filter(|((i, j), _)| i < j)
         .map(|(_, &distance)| distance)
         .collect()
+}
+
+/// A layer in which the first `period` rows repeat to its end.
+pub fn repeating(layer: &Array2<f64>, period: usize) -> Array2<f64> {
+    let rows = Vec::from_iter((0..layer.nrows()).map(|row| row % period));
+    layer.select(Axis(0), &rows)
 }

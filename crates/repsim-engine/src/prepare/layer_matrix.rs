@@ -203,8 +203,8 @@ impl<'a> LayerMatrix<'a> {
         }
     }
 
-    /// The matrix whose sample i is this one's `order[i]`. A matrix that is read from a spill file cannot be
-    /// shuffled.
+    /// The matrix whose sample i is this one's `order[i]`. `order` may also repeat samples, or leave some out. A matrix
+    /// that is read from a spill file cannot be shuffled.
     pub fn shuffled(&self, order: &Rows) -> Result<Self> {
         let origin = match &self.origin {
             Origin::Activations { source, recipe } => Origin::Activations {

@@ -7,6 +7,7 @@
 //! | `layer_matrix`, `sweep`, `host_products` | The tiles of its matrix over pairs of samples |
 //! | `ranks`, `disk_rank`, `midranks`, `median` | The ranks and the median of its distances |
 //! | `columns`, `components`, `condensed_rdm`, `factors`, `neighbours`, `neighbour_distances` | One [`Preparation`] each |
+//! | `neighbour_candidates`, `open_ties` | The samples that may be its neighbours, and those that are under a shuffle |
 //! | `distance_lookup`, `overlaps` | The distance between any two of its samples, and the neighbours that it shares |
 
 pub mod columns;
@@ -21,8 +22,10 @@ mod host_products;
 pub mod layer_matrix;
 pub mod median;
 pub mod midranks;
+mod neighbour_candidates;
 pub mod neighbour_distances;
 pub mod neighbours;
+mod open_ties;
 pub mod order;
 mod order_loss;
 pub mod overlaps;

@@ -1,6 +1,6 @@
 //! Each sample's neighbours, with their cosine distances.
 //!
-//! A layer has up to three spill files: its neighbour lists, the distance to each neighbour, and a
+//! A layer has up to three spill files: its candidates for neighbours, the distance to each neighbour, and a
 //! [*lookup*](super::distance_lookup), which gives the distance between any two samples. A lookup is either a *table* of
 //! all distances, or the layer's rows. It is kept only where other distances than the neighbours' are needed.
 
@@ -82,7 +82,19 @@ impl NeighbourGraph {
             order: Some(order.clone()),
         };
         for (sample, out) in distances.chunks_exact_mut(graph.lists.k).enumerate() {
-            graph.distances_to(sample, graph.lists.of(sample), out.iter_mut());
+            let neighbours = graph.lists.of(sample);
+            let old_sample = order[sample];
+            let old_neighbours = self.lists.of(old_sample).iter().map(|&near| near as usize);
+            // Only a tie can change a list's neighbours, or their order.
+            let is_unchanged = neighbours
+                .iter()
+                .map(|&near| order[near as usize])
+                .eq(old_neighbours);
+            if is_unchanged {
+                out.copy_from_slice(self.distances_of(old_sample));
+            } else {
+                graph.distances_to(sample, neighbours, out.iter_mut());
+            }
         }
         Self { distances, ..graph }
     }
@@ -219,8 +231,8 @@ impl PreparationCost for NeighbourDistances {
         let squares_and_lookup = 2 * distance_lookup::most_bytes(plan);
         let scoring = SCORING_BYTES_PER_SAMPLE * plan.shape.samples + SCORING_BYTES;
 
-        // The search writes the lists with their ties, and the distances to the neighbours take as much again.
-        let mut disk = 2 * search.disk;
+        let distances = size_of::<f64>() * plan.shape.samples * self.search.k;
+        let mut disk = search.disk + (plan.shape.layers() * distances) as u64;
         if self.keeps_lookup(plan) {
             for layer in 0..plan.shape.layers() {
                 disk += distance_lookup::bytes(plan, layer) as u64;
@@ -331,7 +343,7 @@ impl Preparation for NeighbourDistances {
             .collect();
         let shuffled_lists = self.search.shuffled(context, &lists)?;
         let graphs = layers
-            .iter()
+            .par_iter()
             .zip(shuffled_lists)
             .map(|(&(graph, order), lists)| graph.shuffled(lists, order));
         Ok(graphs.collect())

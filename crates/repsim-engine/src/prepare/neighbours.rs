@@ -1,13 +1,7 @@
 //! Each sample's k nearest other samples by cosine distance, nearest first.
 //!
-//! A sample's list is *cut in a tie* if its kth and (k + 1)th nearest are equally near. The samples' numbers then decide
-//! which of the two is in the list, so a shuffle may change that.
-//!
-//! A layer's spill file has u32s. The first is 1 if some list is cut in a tie, and otherwise 0. The lists follow, and
-//! then their [ties](NeighbourLists::ties).
-
-use std::cmp::Ordering;
-use std::collections::VecDeque;
+//! A search finds a layer's [candidates](super::neighbour_candidates), which are its spill file. The lists are taken
+//! from those, also under a shuffle.
 
 use rayon::prelude::*;
 use repsim_core::backend::Near;
@@ -16,6 +10,8 @@ use repsim_io::store::Spill;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layer_matrix::LayerMatrix;
+use super::neighbour_candidates::{CandidateLayout, Candidates, RenumberedLists};
+use super::open_ties::{self, Scan};
 use super::sweep::{self, Sweep};
 use super::{Context, FEWEST_TO_VARY, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
 use crate::plan::{Needs, Plan};
@@ -36,11 +32,8 @@ pub struct NeighbourLists {
     pub k: usize,
     /// Samples × k. Of equally near neighbours, the one with the lower number comes first.
     pub nearest: Vec<u32>,
-    /// The indices in `nearest` whose neighbour is as near as the one before it.
-    ties: Vec<u32>,
-    /// Whether some sample's kth neighbour ties with the next, so that the order of the samples decided which of the
-    /// two is in the list.
-    is_cut_in_a_tie: bool,
+    /// What the lists of its shuffles are taken from. `None` in a run without shuffles, and for a shuffled layer.
+    candidates: Option<Candidates>,
 }
 
 impl NeighbourLists {
@@ -53,108 +46,18 @@ impl NeighbourLists {
         &self.nearest[sample * self.k..][..self.k]
     }
 
-    /// `heaps` has each sample's k + 1 nearest. The extra one shows whether the list is cut in a tie.
-    fn from_heaps(layer: usize, k: usize, heaps: &mut [Near]) -> Self {
-        let mut lists = Self {
-            layer,
-            k,
-            nearest: Vec::new(),
-            ties: Vec::new(),
-            is_cut_in_a_tie: false,
+    /// The lists of the layer whose sample i is this one's `order[i]`, apart from their open ties.
+    fn renumbered(&self, order: &[usize]) -> Result<RenumberedLists> {
+        let Some(candidates) = &self.candidates else {
+            return Err(Error::failure("these neighbours were not prepared for shuffles"));
         };
-        for heap in heaps.chunks_exact_mut(k + 1) {
-            heap.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
-            let ties_with_previous = |rank: usize| heap[rank].distance == heap[rank - 1].distance;
-            let list_start = lists.nearest.len();
-            for rank in 1..k {
-                if ties_with_previous(rank) {
-                    lists.ties.push((list_start + rank) as u32);
-                }
-            }
-            lists.is_cut_in_a_tie |= ties_with_previous(k);
-            lists
-                .nearest
-                .extend(heap[..k].iter().map(|near| near.sample as u32));
-        }
-        lists
-    }
-
-    /// The lists of the layer whose sample i is this one's `order[i]`, or `None` if a list is cut in a tie. The result
-    /// has no record of its ties, so it must not be shuffled again.
-    fn shuffled(&self, order: &[usize]) -> Option<Self> {
-        if self.is_cut_in_a_tie {
-            return None;
-        }
-        let mut new_index = vec![0; order.len()];
-        for (position, &sample) in order.iter().enumerate() {
-            new_index[sample] = position as u32;
-        }
-        let mut renumbered: Vec<u32> = self
-            .nearest
-            .iter()
-            .map(|&near| new_index[near as usize])
-            .collect();
-
-        // Tied neighbours are sorted by their new indices. If `nearest[4..=6]` are equally near, `ties` has 5 and 6.
-        for consecutive in self.ties.chunk_by(|a, b| a + 1 == *b) {
-            let first_tied = consecutive[0] as usize - 1;
-            renumbered[first_tied..=first_tied + consecutive.len()].sort_unstable();
-        }
-
-        let mut nearest = Vec::with_capacity(renumbered.len());
-        for &sample in order {
-            nearest.extend_from_slice(&renumbered[sample * self.k..][..self.k]);
-        }
-        Some(Self {
-            nearest,
-            ties: Vec::new(),
-            ..*self
-        })
-    }
-
-    fn save(&self, context: &Context) -> Result<()> {
-        let words = [&[self.is_cut_in_a_tie.into()], &self.nearest[..], &self.ties].concat();
-        let spill = Spill::new(context.store, Neighbours::NAME, self.layer)?;
-        spill.save(bytemuck::cast_slice(&words), || {
-            context.check_layer_input(self.layer)
-        })
-    }
-
-    fn load(context: &Context, layer: usize, k: usize) -> Result<Self> {
-        let bytes = Spill::new(context.store, Neighbours::NAME, layer)?.load()?;
-        let (words, _) = bytes.as_chunks();
-        let mut words = words.iter().map(|&word| u32::from_ne_bytes(word));
-        let is_cut_in_a_tie = words.next() == Some(1);
-        let nearest = words.by_ref().take(context.plan.shape.samples * k).collect();
-        Ok(Self {
-            layer,
-            k,
-            nearest,
-            ties: words.collect(),
-            is_cut_in_a_tie,
-        })
+        Ok(candidates.renumbered(self.k, order))
     }
 }
 
-/// A layer to be searched.
-struct Query<'r> {
-    layer: usize,
-    /// The permutation of its samples, if it is shuffled.
-    order: Option<&'r Rows>,
-}
-
-/// A unique name for the bookmark of a search: a hash of its layers and their permutations.
-fn bookmark_name(queries: &[Query]) -> String {
-    let mut words = Vec::new();
-    for query in queries {
-        words.push(query.layer as u64);
-        words.push(
-            query
-                .order
-                .map_or(0, |order| xxh3_64(bytemuck::cast_slice(order))),
-        );
-    }
-    format!("{}-{:x}", Neighbours::NAME, xxh3_64(bytemuck::cast_slice(&words)))
+/// A unique name for the bookmark of a search: a hash of its layers.
+fn bookmark_name(layers: &[usize]) -> String {
+    format!("{}-{:x}", Neighbours::NAME, xxh3_64(bytemuck::cast_slice(layers)))
 }
 
 /// What a search's sweep holds afterwards.
@@ -166,10 +69,19 @@ pub enum Keep {
 }
 
 impl Neighbours {
+    fn layout(&self, plan: &Plan) -> CandidateLayout {
+        CandidateLayout::new(plan, self.k)
+    }
+
+    /// The size of a layer's spill file.
+    fn file_bytes(&self, plan: &Plan) -> usize {
+        self.layout(plan).bytes()
+    }
+
     /// The host memory that finding one layer's lists takes, beside its stack: the heaps, and a copy for
     /// their bookmark.
     fn heap_bytes(&self, plan: &Plan) -> u64 {
-        (2 * size_of::<Near>() * plan.shape.samples * (self.k + 1)) as u64
+        (2 * size_of::<Near>() * self.layout(plan).entries()) as u64
     }
 
     /// How many layers' lists are found at once. They may take half of the memory for stacks.
@@ -189,24 +101,20 @@ impl Neighbours {
         (fitting as usize).clamp(1, most)
     }
 
-    fn distance_matrix<'a>(&self, context: &Context<'a>, query: &Query) -> Result<LayerMatrix<'a>> {
-        let is_promoted = self.is_promoted(context.surveyed(query.layer));
-        let matrix = LayerMatrix::for_sorting(context, query.layer, self.norm()).map_err(Error::failure)?;
-        let matrix = matrix.promoted_if(context, is_promoted);
-        match query.order {
-            Some(order) => matrix.shuffled(order),
-            None => Ok(matrix),
-        }
+    fn distance_matrix<'a>(&self, context: &Context<'a>, layer: usize) -> Result<LayerMatrix<'a>> {
+        let is_promoted = self.is_promoted(context.surveyed(layer));
+        let matrix = LayerMatrix::for_sorting(context, layer, self.norm()).map_err(Error::failure)?;
+        Ok(matrix.promoted_if(context, is_promoted))
     }
 
     /// Searches as many layers as [fit](Self::layers_at_once), in one pass over the tiles.
-    fn search_batch(&self, sweep: &mut Sweep, queries: &[Query], keep: Keep) -> Result<Vec<NeighbourLists>> {
+    fn search_batch(&self, sweep: &mut Sweep, layers: &[usize], keep: Keep) -> Result<Vec<Candidates>> {
         let context = sweep.context;
         let plan = context.plan;
-        let matrices = queries.iter().map(|query| self.distance_matrix(context, query));
+        let matrices = layers.iter().map(|&layer| self.distance_matrix(context, layer));
         sweep.restart(matrices.collect::<Result<_>>()?);
         // Ask for room for twice the layers, so that the search takes at most half of what stacks may.
-        let layers_with_all_tiles = 2 * queries.len();
+        let layers_with_all_tiles = 2 * layers.len();
         let layers_with_one_tile = 0;
         if keep == Keep::AllTiles
             && sweep::has_several_tiles(plan)
@@ -215,36 +123,44 @@ impl Neighbours {
             sweep.hold_all_tiles()?;
         }
 
-        let heap_len = self.k + 1;
-        let entries_per_layer = plan.shape.samples * heap_len;
-        let heaps = vec![Near::NONE; queries.len() * entries_per_layer];
-        let mut heaps = sweep.fold(&bookmark_name(queries), heaps, |heaps, stacked| {
-            context.backend.order().nearest(stacked, heap_len, heaps)
+        let layout = self.layout(plan);
+        let heaps = vec![Near::NONE; layers.len() * layout.entries()];
+        let mut heaps = sweep.fold(&bookmark_name(layers), heaps, |heaps, stacked| {
+            context.backend.order().nearest(stacked, layout.depth, heaps)
         })?;
-        // These are max-heaps, not yet sorted. So `heap[0]` is the farthest of the k + 1, and rightly stays `NONE` if
-        // there are only k other samples. Any other `NONE` is a missing neighbour.
-        let lacks_a_neighbour = |heap: &[Near]| heap[1..].contains(&Near::NONE);
-        if heaps.chunks_exact(heap_len).any(lacks_a_neighbour) {
+        if heaps.contains(&Near::NONE) {
             return Err(Error::failure(
                 "a layer's distances are not finite: an input has changed during the run",
             ));
         }
 
-        let lists = queries
-            .par_iter()
-            .zip(heaps.par_chunks_exact_mut(entries_per_layer))
-            .map(|(query, heaps)| NeighbourLists::from_heaps(query.layer, self.k, heaps));
-        Ok(lists.collect())
+        let heaps_by_layer = heaps.par_chunks_exact_mut(layout.entries());
+        Ok(heaps_by_layer
+            .map(|heaps| Candidates::from_heaps(layout, heaps))
+            .collect())
     }
 
-    /// Searches any number of layers.
-    fn search_all(&self, context: &Context, queries: &[Query]) -> Result<Vec<NeighbourLists>> {
-        let mut sweep = Sweep::new(context, Vec::new());
-        let mut lists = Vec::new();
-        for batch in queries.chunks(self.layers_at_once(context)) {
-            lists.extend(self.search_batch(&mut sweep, batch, Keep::LastTile)?);
+    /// A shuffled layer's lists, with their open ties settled.
+    fn settled(
+        &self,
+        context: &Context,
+        layer: usize,
+        order: &Rows,
+        lists: RenumberedLists,
+    ) -> Result<Vec<u32>> {
+        if lists.open_ties.is_empty() {
+            return Ok(lists.nearest);
         }
-        Ok(lists)
+        // The route runs `spill` in f64 for promoted layers. It does not do so for shuffles, so that is done here.
+        let is_promoted = self.is_promoted(context.surveyed(layer));
+        context.in_f64_if(is_promoted, |context| {
+            let scan = Scan {
+                context,
+                matrix: self.distance_matrix(context, layer)?,
+                order,
+            };
+            scan.settle(self.k, lists.nearest, lists.open_ties)
+        })
     }
 
     /// Writes the lists of `layers`, some at a time, and hands each batch to `after_batch` with the sweep
@@ -261,10 +177,16 @@ impl Neighbours {
         // `layers` may have gaps. A batch ends where the layers' indices reach a multiple of `batch_size`. That is
         // a multiple of the GPU's batches, so none of those is cut in two.
         for batch in layers.chunk_by(|a, b| a / batch_size == b / batch_size) {
-            let queries: Vec<_> = batch.iter().map(|&layer| Query { layer, order: None }).collect();
-            let batch_lists = self.search_batch(&mut sweep, &queries, keep)?;
-            for lists in &batch_lists {
-                lists.save(context)?;
+            let mut batch_lists = Vec::new();
+            for (&layer, candidates) in batch.iter().zip(self.search_batch(&mut sweep, batch, keep)?) {
+                let spill = Spill::new(context.store, Self::NAME, layer)?;
+                spill.save(&candidates.to_bytes(), || context.check_layer_input(layer))?;
+                batch_lists.push(NeighbourLists {
+                    layer,
+                    k: self.k,
+                    nearest: candidates.lists(self.k),
+                    candidates: None,
+                });
             }
             after_batch(&mut sweep, &batch_lists)?;
 
@@ -299,7 +221,7 @@ impl LayerRequirements for Neighbours {
                 "a search needs more samples than neighbours, and there are {n} samples for ⟦neighbors {k}⟧"
             )));
         }
-        // An index into the lists is a u32.
+        // The lists are held in memory, with indices of 32 bits.
         if k * n > u32::MAX as usize {
             return Err(Error::input(format!(
                 "⟦neighbors {k}⟧ is too many for {n} samples"
@@ -325,9 +247,14 @@ impl PreparationCost for Neighbours {
     fn needs(&self, plan: &Plan) -> Needs {
         let sweep_needs = sweep::needs(plan, 1);
         let ready_bytes = self.ready_bytes(plan) as u64;
+        let scan_bytes = if self.layout(plan).keeps_ties {
+            open_ties::scan_bytes(plan)
+        } else {
+            0
+        };
         Needs {
-            unit: self.heap_bytes(plan),
-            disk: plan.shape.layers() as u64 * ready_bytes,
+            unit: self.heap_bytes(plan).max(scan_bytes),
+            disk: (plan.shape.layers() * self.file_bytes(plan)) as u64,
             flops: sweep::gram_flops(plan),
             scratch: sweep_needs.scratch.max(READY_LAYERS_IN_SCRATCH * ready_bytes),
             ..sweep_needs
@@ -341,9 +268,9 @@ impl PreparationCost for Neighbours {
         FLOPS_PER_LOOKUP * (plan.shape.samples * self.k) as f64
     }
 
-    /// The lists, and at most as many ties.
+    /// The lists, and the candidates that they are taken from. A shuffled layer has its open ties in place of those.
     fn ready_bytes(&self, plan: &Plan) -> usize {
-        2 * size_of::<u32>() * plan.shape.samples * self.k
+        size_of::<u32>() * plan.shape.samples * self.k + self.file_bytes(plan)
     }
 }
 
@@ -357,77 +284,37 @@ impl Preparation for Neighbours {
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<NeighbourLists> {
-        NeighbourLists::load(context, layer, self.k)
+        let layout = self.layout(context.plan);
+        let bytes = Spill::new(context.store, Self::NAME, layer)?.load()?;
+        let candidates = Candidates::from_bytes(layout, &bytes)?;
+        drop(bytes);
+        Ok(NeighbourLists {
+            layer,
+            k: self.k,
+            nearest: candidates.lists(self.k),
+            candidates: layout.keeps_ties.then_some(candidates),
+        })
     }
 
-    /// Most lists need only be renumbered. A layer whose lists are cut in a tie is searched again.
+    /// Most lists need only be renumbered. Only those with an open tie need distances.
     fn shuffled<'a>(
         &self,
         context: &'a Context<'a>,
         layers: &[(&NeighbourLists, &Rows)],
     ) -> Result<Vec<NeighbourLists>> {
-        let mut renumbered = Vec::new();
-        let mut queries = Vec::new();
-        for &(lists, order) in layers {
-            let shuffled = lists.shuffled(order);
-            if shuffled.is_none() {
-                queries.push(Query {
-                    layer: lists.layer,
-                    order: Some(order),
-                });
-            }
-            renumbered.push(shuffled);
+        let renumbered: Vec<_> = layers
+            .par_iter()
+            .map(|&(lists, order)| lists.renumbered(order))
+            .collect::<Result<_>>()?;
+
+        let mut shuffled = Vec::new();
+        for (&(lists, order), renumbered) in layers.iter().zip(renumbered) {
+            shuffled.push(NeighbourLists {
+                nearest: self.settled(context, lists.layer, order, renumbered)?,
+                candidates: None,
+                ..*lists
+            });
         }
-
-        // The route runs `spill` in f64 for promoted layers. It does not do so for shuffles, so that is done here.
-        let is_promoted = |query: &Query| self.is_promoted(context.surveyed(query.layer));
-        let mut searched = VecDeque::new();
-        for same_precision in queries.chunk_by(|a, b| is_promoted(a) == is_promoted(b)) {
-            let search = |context: &Context| self.search_all(context, same_precision);
-            searched.extend(context.in_f64_if(is_promoted(&same_precision[0]), search)?);
-        }
-
-        // `searched` has one entry for each `None` in `renumbered`, in the same order.
-        let in_order = renumbered
-            .into_iter()
-            .filter_map(|lists| lists.or_else(|| searched.pop_front()));
-        Ok(in_order.collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The lists of some points on a line.
-    fn lists_of(points: &[f64], k: usize) -> NeighbourLists {
-        let mut heaps = vec![Near::NONE; points.len() * (k + 1)];
-        for (i, heap) in heaps.chunks_exact_mut(k + 1).enumerate() {
-            for j in (0..points.len()).filter(|&j| j != i) {
-                let near = Near {
-                    distance: (points[i] - points[j]).abs(),
-                    sample: j as u64,
-                };
-                near.offer(heap);
-            }
-        }
-        NeighbourLists::from_heaps(0, k, &mut heaps)
-    }
-
-    #[test]
-    fn shuffled_lists_are_those_of_the_shuffled_points() {
-        let points = [0.0, 1.0, 2.0, 9.0];
-        let lists = lists_of(&points, 2);
-        assert_eq!(lists.nearest, [1, 2, 0, 2, 1, 0, 2, 1]);
-        assert_eq!(lists.ties, [3]);
-
-        let order = [2, 3, 1, 0];
-        let expected = lists_of(&order.map(|sample| points[sample]), 2);
-        assert_eq!(lists.shuffled(&order).unwrap().nearest, expected.nearest);
-    }
-
-    #[test]
-    fn lists_that_are_cut_in_a_tie_cannot_be_renumbered() {
-        assert!(lists_of(&[0.0, 1.0, 2.0], 1).shuffled(&[2, 1, 0]).is_none());
+        Ok(shuffled)
     }
 }
