@@ -60,8 +60,8 @@ pub use repsim_engine::results::{
 pub use repsim_engine::results::{as_p_value, closest, matched_depth, rounded};
 pub use repsim_engine::workflow::Progress;
 pub use repsim_engine::{
-    Bootstrap, Chance, Device, Event, Forecast, Health, Interval, IntervalMethod, Permutations, Score, Shard,
-    Stage,
+    Bootstrap, Chance, Device, Event, Forecast, Health, Interval, IntervalMethod, NeighborCounts,
+    Permutations, Score, Shard, Stage,
 };
 #[doc(hidden)]
 pub use repsim_io::is_catching_panics;

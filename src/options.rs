@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use repsim_engine::{Control, Hardware, Notify, Request};
 
-use crate::{Bootstrap, Device, Error, Event, Folds, Measure, Permutations, Precision, Result};
+use crate::{
+    Bootstrap, Device, Error, Event, Folds, Measure, NeighborCounts, Permutations, Precision, Result,
+};
 
 /// How and where to compute. Each default is that of the command line.
 ///
@@ -70,11 +72,19 @@ pub struct MeasureOption {
     pub default: String,
 }
 
+/// The first of one or two types.
+macro_rules! first_type {
+    ($first:ty $(, $_second:ty)?) => {
+        $first
+    };
+}
+
 /// Turns the list of the measures' options in `repsim-core` into one method of [`Options`] for each, and into
 /// [`Options::set`] and [`MeasureOption::all`]. An entry's last two fields, the check of a value and the advice for a
 /// bad one, are not used here.
 macro_rules! define_measure_options {
-    ($($(#[doc = $doc:literal])* $name:ident: $type:ty = $default:expr, $_test:expr, $_advice:literal;)*) => {
+    ($($(#[doc = $doc:literal])* $name:ident: $type:ty $(as $argument:ty)? = $default:expr,
+        $_test:expr, $_advice:literal;)*) => {
         impl MeasureOption {
             /// The options of all measures.
             pub fn all() -> Vec<Self> {
@@ -89,8 +99,8 @@ macro_rules! define_measure_options {
         impl Options {
             $($(#[doc = $doc])*
             #[doc = concat!("The default is ", stringify!($default), ".")]
-            pub fn $name(mut self, $name: $type) -> Self {
-                self.request.$name = $name;
+            pub fn $name(mut self, $name: first_type!($($argument,)? $type)) -> Self {
+                self.request.$name = $name.into();
                 self
             })*
 
@@ -98,7 +108,7 @@ macro_rules! define_measure_options {
             pub fn set(self, name: &str, value: &str) -> Result<Self> {
                 let refusal = |cause: &dyn fmt::Display| Error::input(format!("⟦{name}⟧ is '{value}': {cause}"));
                 match name {
-                    $(stringify!($name) => match value.parse() {
+                    $(stringify!($name) => match value.parse::<$type>() {
                         Ok(parsed) => Ok(self.$name(parsed)),
                         Err(cause) => Err(refusal(&cause)),
                     },)*
@@ -232,12 +242,9 @@ impl Options {
 
     /// What the engine is asked for: each of `measures` once, under these options.
     pub(crate) fn request(&self, measures: &[Measure]) -> Request {
-        // `Request::new` drops repeated measures.
-        let distinct_measures = Request::new(measures, self.request.precision).measures;
-        let request = Request {
-            measures: distinct_measures,
-            ..self.request.clone()
-        };
-        request.with_shared_seed(self.seed)
+        self.request
+            .clone()
+            .with_measures(measures)
+            .with_shared_seed(self.seed)
     }
 }

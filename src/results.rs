@@ -62,7 +62,8 @@ impl Results {
         Ok(Self { inner })
     }
 
-    /// The measures, in the order that they were asked for.
+    /// The measures, in the order that they were asked for. With several [`neighbors`](crate::Options::neighbors), a
+    /// measure of neighbours is here [at each k](Measure::at_k).
     pub fn measures(&self) -> &[Measure] {
         self.inner.record.measures()
     }

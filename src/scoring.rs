@@ -75,13 +75,19 @@ pub fn compare<A: Element, B: Element, D: Dimension, E: Dimension>(
     measure: Measure,
     options: &Options,
 ) -> Result<Score> {
+    if options.request(&[measure]).measures.len() > 1 {
+        return Err(Error::input(
+            "`compare` gives one score, and ⟦neighbors⟧ asks for several; use `score_against`",
+        ));
+    }
     let scores = score_against(&[x], &[y], &[measure], options)?;
     scores[0]
         .get(0, 0)
         .ok_or_else(|| Error::failure("a pair has no score"))
 }
 
-/// Scores every layer against every other. There is one result for each distinct measure, in order.
+/// Scores every layer against every other. There is one result for each distinct measure, in order. With several
+/// [`neighbors`](Options::neighbors), a measure of neighbours has one for each k.
 ///
 /// ```
 /// use repsim::ndarray::Array2;

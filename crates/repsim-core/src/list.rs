@@ -467,7 +467,8 @@ representational geometries.",
 
 /// Hands the measures' own options to the macro `$then`. Each line makes a field of the plan, a method of `Options`,
 /// a flag and a Python keyword. A line reads `name: type = default, is_valid, expected;`, where `expected` describes
-/// the valid values in an error message. An option that takes any value has `|_| true, ""`.
+/// the valid values in an error message. An option that takes any value has `|_| true, ""`. If the method takes
+/// another type, which converts into the option's, the line begins `name: type as argument_type`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! list_of_options {
@@ -481,7 +482,9 @@ macro_rules! list_of_options {
             bandwidth: f64 = 1.0, |factor| (1e-6..=1e6).contains(&factor),
                 "a multiple of the median distance, from 1e-6 to 1e6";
             /// The neighbours of each sample that `mutual-knn` and the other measures of neighbours compare.
-            neighbors: usize = 10, |count| count > 0, "1 or more";
+            /// Several, as in `5,10,20`, give a result for each, such as `mutual-knn-k5`.
+            neighbors: NeighborCounts as impl Into<NeighborCounts> = NeighborCounts::from(10),
+                |counts| counts.are_valid(), "1 or more, or a list of such numbers without repeats";
             /// The folds of `ridge`: their number K, or a file with each sample's group, for one fold of each group.
             folds: Folds = Folds::from(5), |_| true, "";
             /// Whether `ridge` also keeps its score for each column of the layers that it is scored against.

@@ -21,6 +21,14 @@ macro_rules! define_enums {
             $($(#[$doc])* $measure,)*
             /// The correlation between two layers' lists of pairwise distances.
             Rsa(Metric, Method),
+            /// A measure of neighbours with a k of its own, such as `mutual-knn-k5`. [`Measure::at_k`] makes one.
+            #[non_exhaustive]
+            AtK {
+                /// The measure, such as [`Measure::MutualKnn`].
+                base: &'static Measure,
+                /// The number of neighbours.
+                k: usize,
+            },
         }
 
         /// How RSA correlates two lists of distances.
@@ -30,12 +38,15 @@ macro_rules! define_enums {
             $($(#[$method_doc])* $method,)*
         }
 
+        /// The measures that have no parameters.
+        const PLAIN_MEASURES: &[Measure] = &[$(Measure::$measure),*];
+
         impl Measure {
-            /// Every measure. Later releases may add to them, anywhere in the order.
+            /// Every measure, apart from those [at some k](Self::at_k). Later releases may add to them, anywhere in the order.
             pub fn all() -> impl Iterator<Item = Self> {
                 let metrics = [Metric::Cosine, Metric::Correlation, Metric::Euclidean].into_iter();
                 let rsa = metrics.flat_map(|metric| [$(Self::Rsa(metric, Method::$method)),*]);
-                [$(Self::$measure),*].into_iter().chain(rsa)
+                PLAIN_MEASURES.iter().copied().chain(rsa)
             }
 
             /// Its definition, range, cost and source.
@@ -43,6 +54,7 @@ macro_rules! define_enums {
                 match self {
                     $(Self::$measure => $about,)*
                     $(Self::Rsa(_, Method::$method) => $method_about,)*
+                    Self::AtK { base, .. } => base.about(),
                 }
             }
         }
@@ -66,6 +78,37 @@ impl Measure {
     /// What `rsa` is short for: cosine distances, correlated by rank.
     pub const RSA: Self = Self::Rsa(Metric::Cosine, Method::Spearman);
 
+    /// This measure with `k` neighbours, whatever the option `neighbors` says. It is named as in `mutual-knn-k5`. A
+    /// measure that compares no neighbours stays as it is.
+    pub fn at_k(self, k: usize) -> Self {
+        match PLAIN_MEASURES.iter().find(|&&plain| plain == self.base()) {
+            Some(base) if base.compares_neighbours() => Self::AtK { base, k },
+            _ => self,
+        }
+    }
+
+    /// Its number of neighbours, if it is [at some k](Self::at_k).
+    pub fn k(self) -> Option<usize> {
+        match self {
+            Self::AtK { k, .. } => Some(k),
+            _ => None,
+        }
+    }
+
+    /// The measure without [its k](Self::at_k), if it has one.
+    pub fn base(self) -> Self {
+        match self {
+            Self::AtK { base, .. } => *base,
+            _ => self,
+        }
+    }
+
+    /// Whether it is one of the measures of nearest neighbours.
+    #[doc(hidden)]
+    pub fn compares_neighbours(self) -> bool {
+        self.about().options.contains(&"neighbors")
+    }
+
     /// Its name in words, for the axis of a figure. RSA's metric plays no part if all layers are precomputed RDMs.
     #[doc(hidden)]
     pub fn title(self, are_all_rdms: bool) -> String {
@@ -75,6 +118,7 @@ impl Measure {
             Self::Rsa(Metric::Cosine, _) => format!("RSA: {title} of cosine distances"),
             Self::Rsa(Metric::Correlation, _) => format!("RSA: {title} of correlation distances"),
             Self::Rsa(Metric::Euclidean, _) => format!("RSA: {title} of Euclidean distances"),
+            Self::AtK { k, .. } => format!("{title}, k = {k}"),
             _ => title.into(),
         }
     }
@@ -102,6 +146,7 @@ impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.about().name) {
             (Self::Rsa(metric, _), method) => f.pad(&format!("rsa-{metric:?}-{method}").to_lowercase()),
+            (Self::AtK { k, .. }, name) => f.pad(&format!("{name}-k{k}")),
             (_, name) => f.pad(name),
         }
     }
@@ -114,7 +159,10 @@ impl FromStr for Measure {
         if name == "rsa" {
             return Ok(Self::RSA);
         }
-        if let Some(measure) = Self::all().find(|measure| measure.to_string() == name) {
+        // In a name such as `mutual-knn-k5`, the last "-k" is followed by the number of neighbours.
+        let k = name.rsplit_once("-k").and_then(|(_, digits)| digits.parse().ok());
+        let mut measures = Self::all().map(|measure| k.map_or(measure, |k| measure.at_k(k)));
+        if let Some(measure) = measures.find(|measure| measure.to_string() == name) {
             return Ok(measure);
         }
         let names = Self::all()
@@ -200,6 +248,23 @@ mod tests {
                 message(typed).contains(&format!("did you mean '{meant}'?")),
                 "{typed}"
             );
+        }
+    }
+
+    #[test]
+    fn only_measures_of_neighbours_have_names_with_a_k() {
+        for measure in Measure::all() {
+            let parsed = format!("{measure}-k5").parse::<Measure>().ok();
+            assert_eq!(parsed, measure.compares_neighbours().then(|| measure.at_k(5)));
+            assert_eq!(measure.at_k(5).base(), measure);
+        }
+        for name in [
+            "mutual-knn-k",
+            "mutual-knn-k05",
+            "mutual-knn-k-5",
+            "mutual-knn-k5-k5",
+        ] {
+            assert!(message(name).starts_with("unknown measure"), "{name}");
         }
     }
 

@@ -24,8 +24,8 @@ pub use plan::Plan;
 pub use planner::{Forecast, Shard};
 pub use prepare::Health;
 pub use request::{
-    Bootstrap, Control, Dependence, Device, DeviceKind, Event, GpuSetup, Hardware, IntervalMethod, Notify,
-    Permutations, Request, Shape,
+    Bootstrap, Control, Dependence, Device, DeviceKind, Event, GpuSetup, Hardware, IntervalMethod,
+    NeighborCounts, Notify, Permutations, Request, Shape,
 };
 pub use routes::resampled_rows;
 pub use run::{Stage, inspect};

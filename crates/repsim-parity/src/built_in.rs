@@ -203,7 +203,7 @@ fn integers() -> Case {
 
     let mut case = case_in_f32("integers", &layers);
     case.measures.retain(|measure| {
-        let uses_neighbours = measure.about().options.contains(&"neighbors");
+        let uses_neighbours = measure.compares_neighbours();
         let uses_angles = matches!(measure, Measure::Rsa(Metric::Cosine | Metric::Correlation, _));
         !uses_neighbours && !uses_angles
     });

@@ -205,13 +205,18 @@ impl Settings {
     }
 }
 
-/// Sets an option of a measure. Only `folds` may be a list, which has each sample's label.
+/// Sets an option of a measure. A list for `folds` has each sample's label. Any other list is given as on the
+/// command line, with commas.
 fn set_measure_option(options: Options, name: &str, value: &Value) -> Result<Options> {
     match value {
         Value::Array(labels) if name == "folds" => {
             let labels = Vec::from_iter(labels.iter().filter_map(Value::as_str));
             Ok(options.folds(Folds::named(&labels)))
         }
+        Value::Array(items) => options.set(
+            name,
+            &Vec::from_iter(items.iter().map(Value::to_string)).join(","),
+        ),
         Value::String(text) => options.set(name, text),
         _ => options.set(name, &value.to_string()),
     }
@@ -234,6 +239,7 @@ pub fn as_keyword(name: &str, value: Option<&str>) -> String {
         Some("false") => format!("{name}=False"),
         Some("null") => format!("{name}=None"),
         Some(number) if number.parse::<f64>().is_ok() => format!("{name}={number}"),
+        Some(counts) if name == "neighbors" => format!("{name}=[{}]", counts.replace(',', ", ")),
         Some(text) => format!("{name}={text:?}"),
     }
 }

@@ -75,6 +75,47 @@ def test_a_test_against_chance_is_returned_and_loaded(tmp_path):
         rs.compare(*related_layers(), "svcca", n_bootstrap_ci=10)
 
 
+def test_several_neighbors_give_the_result_of_each(tmp_path):
+    x, y = related_layers()
+    for keywords in [{}, {"permutations": 9, "seed": 1}]:
+        alone = {f"cknna-k{k}": rs.compare(x, y, "cknna", neighbors=k, **keywords) for k in (5, 10)}
+        assert rs.compare(x, y, "cknna", neighbors=[5, 10], **keywords) == alone
+    assert rs.compare(x, y, "cknna", neighbors=[5]) == rs.compare(x, y, "cknna", neighbors=5)
+    assert list(rs.compare(x, y, "cknna", neighbors=range(5, 7), return_type="result")) == ["cknna-k5", "cknna-k6"]
+
+    for name, layer in zip("xy", (x, y), strict=True):
+        (tmp_path / "zoo" / name).mkdir(parents=True)
+        np.save(tmp_path / "zoo" / name / "layer.npy", layer)
+    rs.score(tmp_path / "zoo", "mutual-knn,cka", neighbors=np.array([5, 10]), out=tmp_path / "out")
+    results = rs.load(tmp_path / "out")
+    names = ["mutual-knn-k5", "mutual-knn-k10", "cka"]
+    assert list(results.scores) == list(results.to_frame()["measure"].unique()) == list(results.rank()) == names
+    assert results["mutual-knn-k5"][0, 1] == rs.compare(x, y, "mutual-knn", neighbors=5)
+    assert results.summary("mutual-knn-k5").values[0, 1] == results["mutual-knn-k5"][0, 1]
+    with pytest.raises(KeyError, match="they have mutual-knn-k5"):
+        results["mutual-knn"]
+    with pytest.raises(ValueError, match=r"neighbors=\[5, 10\] there, neighbors=7 here"):
+        rs.score(tmp_path / "zoo", list(results.scores), neighbors=7, out=tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("neighbors", "words"),
+    [
+        ([], "is empty"),
+        ([0, 5], "give 1 or more"),
+        ([5, 5], "without repeats"),
+        ([5, -1], "`neighbors` is '5,-1'"),
+        ([5, 130], "130 samples for neighbors=130"),
+        ([5, 2.5], "a list of whole numbers"),
+        ([[5, 10]], "a list of whole numbers"),
+        ("5,10", "a list of whole numbers"),
+    ],
+)
+def test_bad_neighbors_are_refused(neighbors, words):
+    with pytest.raises(ValueError, match=words):
+        rs.compare(*related_layers(), "mutual-knn", neighbors=neighbors)
+
+
 def test_precomputed_rdms_score_as_their_layer():
     x, y = related_layers()
     measure = "rsa-euclidean-pearson"

@@ -267,7 +267,10 @@ fn measure_sentences(record: &Record, measure: Measure, dependence: &Dependence)
     let request = &record.frozen.plan.request;
     let about = measure.about();
 
-    let options = json!(request);
+    let mut options = json!(request);
+    if let Some(k) = measure.k() {
+        options["neighbors"] = json!(k);
+    }
     let settings = Vec::from_iter(
         about
             .options
@@ -281,7 +284,8 @@ fn measure_sentences(record: &Record, measure: Measure, dependence: &Dependence)
     };
     // A source is its authors, its year in brackets, and then its title, which is left out here.
     let citation = about.source.split_inclusive(')').next().unwrap_or_default();
-    let mut sentences = vec![format!("We measured {measure}{with_settings}, after {citation}.")];
+    let base = measure.base();
+    let mut sentences = vec![format!("We measured {base}{with_settings}, after {citation}.")];
 
     if measure == Measure::Ridge {
         sentences.extend(validation_sentence(dependence));

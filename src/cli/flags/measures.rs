@@ -129,7 +129,11 @@ fn flag_of(option: MeasureOption) -> Arg {
     let help = help.trim_end_matches('.');
 
     let Ok(is_on_by_default) = default.parse::<bool>() else {
-        let value_name = if name == "folds" { "K|FILE" } else { "NUMBER" };
+        let value_name = match name {
+            "folds" => "K|FILE",
+            "neighbors" => "K,...",
+            _ => "NUMBER",
+        };
         return flag
             .value_name(value_name)
             .allow_negative_numbers(true)

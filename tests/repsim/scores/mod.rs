@@ -8,6 +8,7 @@ mod parity;
 mod precision_promotion;
 mod published_packages;
 mod ridge;
+mod several_neighbor_counts;
 mod shape_measures;
 mod shuffled_neighbours;
 mod ties;

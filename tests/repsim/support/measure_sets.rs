@@ -31,5 +31,5 @@ pub fn resampled_measures() -> impl Iterator<Item = Measure> {
 
 /// The six measures that compare nearest neighbours.
 pub fn neighbour_measures() -> Vec<Measure> {
-    Vec::from_iter(Measure::all().filter(|measure| measure.about().options.contains(&"neighbors")))
+    Vec::from_iter(Measure::all().filter(|measure| measure.compares_neighbours()))
 }

@@ -75,6 +75,15 @@ impl<'a> Pair<'a> {
 
     /// The score, from the file that the list of measures names for this measure.
     pub fn score(&self) -> f64 {
+        if let Some(k) = self.measure.k() {
+            let at_k = Self {
+                measure: self.measure.base(),
+                neighbors: k,
+                ..self.clone()
+            };
+            return at_k.score();
+        }
+
         macro_rules! dispatch {
             (
                 measures { $($(#[$_doc:meta])* $measure:ident in $file:ident: $_about:expr,)* }

@@ -21,11 +21,12 @@ use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
 struct Cknna {
-    k: usize,
+    search: Neighbours,
 }
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(measure, Cknna { k: request.neighbors })
+    let search = Neighbours::of(measure, request);
+    Route::layer_pairs(measure, Cknna { search })
 }
 
 /// The edge from a sample to one of its neighbours.
@@ -215,7 +216,7 @@ impl LayerPairMeasure for Cknna {
 
     fn prepare(&self) -> NeighbourDistances {
         NeighbourDistances {
-            search: Neighbours { k: self.k },
+            search: self.search,
             needs_any_pair: false,
             // The unbiased HSIC divides by n − 3.
             fewest_samples: 4,

@@ -11,11 +11,12 @@ use crate::request::{Request, Shape};
 use crate::routes::layer_pairs::LayerPairMeasure;
 
 struct Cycle {
-    k: usize,
+    search: Neighbours,
 }
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(measure, Cycle { k: request.neighbors })
+    let search = Neighbours::of(measure, request);
+    Route::layer_pairs(measure, Cycle { search })
 }
 
 /// The reverse of a neighbour graph: for each sample, the samples that have it as a neighbour.
@@ -83,13 +84,13 @@ impl LayerPairMeasure for Cycle {
     const WITH_ITSELF: Option<f64> = None;
 
     fn prepare(&self) -> Neighbours {
-        Neighbours { k: self.k }
+        self.search
     }
 
     /// Warns if k² is large beside the number of samples. A sample's neighbours have up to k² neighbours of their own,
     /// which then include the sample itself by chance.
     fn shape_warning(&self, shape: &Shape) -> Option<String> {
-        let k = self.k;
+        let k = self.search.k;
         let samples = shape.samples;
         (k * k >= 2 * samples).then(|| {
             format!("with ⟦neighbors {k}⟧ among {samples} samples, even unrelated layers score near 1")

@@ -10,22 +10,23 @@ use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
 struct Jaccard {
-    k: usize,
+    search: Neighbours,
 }
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(measure, Jaccard { k: request.neighbors })
+    let search = Neighbours::of(measure, request);
+    Route::layer_pairs(measure, Jaccard { search })
 }
 
 impl LayerPairMeasure for Jaccard {
     type Prepared = Neighbours;
 
     fn prepare(&self) -> Neighbours {
-        Neighbours { k: self.k }
+        self.search
     }
 
     fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourLists; 2]]) -> Result<Vec<f64>> {
-        let k = self.k as f64;
+        let k = self.search.k as f64;
         let sums = sum_over_samples(
             pairs,
             #[inline(always)]

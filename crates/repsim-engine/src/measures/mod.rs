@@ -53,7 +53,7 @@ macro_rules! dispatch {
         rsa_methods { $($(#[$_text:meta])* $method:ident in $rsa:ident: $_entry:expr,)* }
     ) => {
         fn route(measure: Measure, request: &Request) -> Option<Route> {
-            match measure {
+            match measure.base() {
                 $(Measure::$measure => Some($file::route(measure, request)),)*
                 $(Measure::Rsa(metric, Method::$method) => Some($rsa::route(metric, Method::$method)),)*
                 _ => None,

@@ -9,24 +9,25 @@ use crate::request::{Request, Shape};
 use crate::routes::layer_pairs::LayerPairMeasure;
 
 struct MutualKnn {
-    k: usize,
+    search: Neighbours,
 }
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(measure, MutualKnn { k: request.neighbors })
+    let search = Neighbours::of(measure, request);
+    Route::layer_pairs(measure, MutualKnn { search })
 }
 
 impl LayerPairMeasure for MutualKnn {
     type Prepared = Neighbours;
 
     fn prepare(&self) -> Neighbours {
-        Neighbours { k: self.k }
+        self.search
     }
 
     /// Warns if any two lists must overlap. Both take their k neighbours from the same n − 1 other samples, so they
     /// share at least 2k − (n − 1).
     fn shape_warning(&self, shape: &Shape) -> Option<String> {
-        let k = self.k;
+        let k = self.search.k;
         let samples = shape.samples;
         let fewest_shared = (2 * k).saturating_sub(samples - 1);
         if fewest_shared == 0 {
@@ -44,7 +45,7 @@ impl LayerPairMeasure for MutualKnn {
             #[inline(always)]
             |x_neighbours, ranks_in_ys| shared_counts(x_neighbours, ranks_in_ys).map(f64::from),
         );
-        let neighbours = (sample_count(pairs) * self.k) as f64;
+        let neighbours = (sample_count(pairs) * self.search.k) as f64;
         Ok(counts.into_iter().map(|count| count / neighbours).collect())
     }
 }

@@ -12,11 +12,12 @@ use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
 struct RankSimilarity {
-    k: usize,
+    search: Neighbours,
 }
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(measure, RankSimilarity { k: request.neighbors })
+    let search = Neighbours::of(measure, request);
+    Route::layer_pairs(measure, RankSimilarity { search })
 }
 
 /// 1 + 1/2 + … + 1/`count`. It is 1 for a count of 0, so that a sample with no shared neighbours scores 0.
@@ -49,11 +50,13 @@ impl LayerPairMeasure for RankSimilarity {
     type Prepared = Neighbours;
 
     fn prepare(&self) -> Neighbours {
-        Neighbours { k: self.k }
+        self.search
     }
 
     fn score(&self, _: &dyn Backend, pairs: &[[&NeighbourLists; 2]]) -> Result<Vec<f64>> {
-        let weights: Vec<f64> = (0..=self.k).map(|count| 2.0 / harmonic_number(count)).collect();
+        let weights: Vec<f64> = (0..=self.search.k)
+            .map(|count| 2.0 / harmonic_number(count))
+            .collect();
         let sums = sum_over_samples(
             pairs,
             #[inline(always)]

@@ -22,11 +22,12 @@ use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
 struct SecondOrder {
-    k: usize,
+    search: Neighbours,
 }
 
 pub fn route(measure: Measure, request: &Request) -> Route {
-    Route::layer_pairs(measure, SecondOrder { k: request.neighbors })
+    let search = Neighbours::of(measure, request);
+    Route::layer_pairs(measure, SecondOrder { search })
 }
 
 /// Sums over a sample's neighbours in one layer, with its distances a in that layer and b in another.
@@ -269,7 +270,7 @@ impl LayerPairMeasure for SecondOrder {
 
     fn prepare(&self) -> NeighbourDistances {
         NeighbourDistances {
-            search: Neighbours { k: self.k },
+            search: self.search,
             needs_any_pair: true,
             fewest_samples: 2,
         }
@@ -280,7 +281,7 @@ impl LayerPairMeasure for SecondOrder {
         /// distances should fit in cache.
         const DISTANCES_PER_BATCH: usize = 80_000;
 
-        let batch_size = DISTANCES_PER_BATCH / self.k + 1;
+        let batch_size = DISTANCES_PER_BATCH / self.search.k + 1;
         Ok(pairs.chunks(batch_size).flat_map(mean_cosines).collect())
     }
 }

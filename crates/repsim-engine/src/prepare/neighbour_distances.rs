@@ -1,6 +1,7 @@
 //! Each sample's neighbours, with their cosine distances.
 //!
-//! A layer has up to three spill files: its candidates for neighbours, the distance to each neighbour, and a
+//! A layer has up to three spill files: its candidates for neighbours, the distance to each neighbour at the run's
+//! largest k, and a
 //! [*lookup*](super::distance_lookup), which gives the distance between any two samples. A lookup is either a *table* of
 //! all distances, or the layer's rows. It is kept only where other distances than the neighbours' are needed.
 
@@ -12,6 +13,7 @@ use repsim_io::store::Spill;
 
 use super::distance_lookup::{self, DistanceLookup, Wide, is_table};
 use super::layer_matrix::LayerMatrix;
+use super::neighbour_candidates::first_columns;
 use super::neighbours::{Keep, NeighbourLists, Neighbours, READY_LAYERS_IN_SCRATCH};
 use super::sweep::{self, Sweep};
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
@@ -118,6 +120,11 @@ impl NeighbourDistances {
     /// Shuffles need the lookup too, since a shuffle may break ties another way, and so bring in other neighbours.
     fn keeps_lookup(&self, plan: &Plan) -> bool {
         self.needs_any_pair || plan.request.permutations.is_some()
+    }
+
+    /// The size of a layer's file of distances to its neighbours.
+    fn distance_file_bytes(&self, plan: &Plan) -> usize {
+        size_of::<f64>() * plan.shape.samples * self.search.searched_k
     }
 
     /// The bytes of the squared distances for a layer's table, tile by tile. They are empty if its lookup is no table.
@@ -231,8 +238,7 @@ impl PreparationCost for NeighbourDistances {
         let squares_and_lookup = 2 * distance_lookup::most_bytes(plan);
         let scoring = SCORING_BYTES_PER_SAMPLE * plan.shape.samples + SCORING_BYTES;
 
-        let distances = size_of::<f64>() * plan.shape.samples * self.search.k;
-        let mut disk = search.disk + (plan.shape.layers() * distances) as u64;
+        let mut disk = search.disk + (plan.shape.layers() * self.distance_file_bytes(plan)) as u64;
         if self.keeps_lookup(plan) {
             for layer in 0..plan.shape.layers() {
                 disk += distance_lookup::bytes(plan, layer) as u64;
@@ -267,8 +273,9 @@ impl PreparationCost for NeighbourDistances {
 
     fn ready_bytes(&self, plan: &Plan) -> usize {
         let lists = self.search.ready_bytes(plan);
-        // The distances, and as much again for the values that a measure derives from them.
-        let distances = 2 * size_of::<f64>() * plan.shape.samples * self.search.k;
+        // The distances, and their file while they are loaded. The values that a measure derives from them take its place.
+        let distances =
+            size_of::<f64>() * plan.shape.samples * self.search.k + self.distance_file_bytes(plan);
         let lookup = if self.keeps_lookup(plan) {
             distance_lookup::most_bytes(plan)
         } else {
@@ -305,9 +312,11 @@ impl Preparation for NeighbourDistances {
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<NeighbourGraph> {
         let lists = self.search.load(context, layer)?;
-        let mut distances = vec![0.0; lists.nearest.len()];
+        let Neighbours { k, searched_k } = self.search;
+        let mut distances = vec![0.0; lists.samples() * searched_k];
         let spill = Spill::new(context.store, Self::NAME, layer)?;
         spill.read_first_block(bytemuck::cast_slice_mut(&mut distances))?;
+        distances = first_columns(&distances, searched_k, k);
 
         let surveyed = context.surveyed(layer);
         let lookup = if !self.keeps_lookup(context.plan) {

@@ -5,7 +5,7 @@
 
 use rayon::prelude::*;
 use repsim_core::backend::Near;
-use repsim_core::{Error, Result, RowNorm, Undefined};
+use repsim_core::{Error, Measure, Result, RowNorm, Undefined};
 use repsim_io::store::Spill;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -15,7 +15,7 @@ use super::open_ties::{self, Scan};
 use super::sweep::{self, Sweep};
 use super::{Context, FEWEST_TO_VARY, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
 use crate::plan::{Needs, Plan};
-use crate::request::Shape;
+use crate::request::{Request, Shape};
 
 /// To score a pair, the scratch must hold this many loaded layers: the pair's two, and a shuffled copy of each.
 pub(super) const READY_LAYERS_IN_SCRATCH: u64 = 4;
@@ -24,6 +24,8 @@ pub(super) const READY_LAYERS_IN_SCRATCH: u64 = 4;
 #[derive(Clone, Copy)]
 pub struct Neighbours {
     pub k: usize,
+    /// The largest k of the run's measures. One search at that k serves them all.
+    pub(super) searched_k: usize,
 }
 
 /// One layer's k-nearest-neighbour graph, as a list for each sample.
@@ -69,8 +71,19 @@ pub enum Keep {
 }
 
 impl Neighbours {
+    /// The preparation for one of a request's measures.
+    pub fn of(measure: Measure, request: &Request) -> Self {
+        let k = request.k_of(measure);
+        let sharing = request
+            .measures
+            .iter()
+            .filter(|other| other.compares_neighbours());
+        let searched_k = sharing.map(|&other| request.k_of(other)).fold(k, usize::max);
+        Self { k, searched_k }
+    }
+
     fn layout(&self, plan: &Plan) -> CandidateLayout {
-        CandidateLayout::new(plan, self.k)
+        CandidateLayout::new(plan, self.searched_k)
     }
 
     /// The size of a layer's spill file.
@@ -163,8 +176,8 @@ impl Neighbours {
         })
     }
 
-    /// Writes the lists of `layers`, some at a time, and hands each batch to `after_batch` with the sweep
-    /// that found it.
+    /// Writes the candidates of `layers`, some at a time. `after_batch` gets each batch's lists at the run's largest k,
+    /// with the sweep that found them.
     pub fn search_and_spill<'a>(
         &self,
         context: &'a Context<'a>,
@@ -183,8 +196,8 @@ impl Neighbours {
                 spill.save(&candidates.to_bytes(), || context.check_layer_input(layer))?;
                 batch_lists.push(NeighbourLists {
                     layer,
-                    k: self.k,
-                    nearest: candidates.lists(self.k),
+                    k: self.searched_k,
+                    nearest: candidates.lists(self.searched_k),
                     candidates: None,
                 });
             }

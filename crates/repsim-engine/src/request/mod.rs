@@ -1,6 +1,7 @@
 //! What was asked for, of which zoo, and on what hardware.
 
 mod dependence;
+mod neighbor_counts;
 mod options;
 mod shape;
 mod splits;
@@ -8,6 +9,7 @@ mod uncertainty;
 
 pub use dependence::Dependence;
 pub(crate) use dependence::blocks;
+pub use neighbor_counts::NeighborCounts;
 pub use options::Request;
 pub use repsim_core::{Control, Event, Notify, Step};
 pub use repsim_devices::{Device, DeviceChoice, DeviceKind, GpuSetup, Hardware};

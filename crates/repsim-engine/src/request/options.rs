@@ -5,12 +5,12 @@ use repsim_io::Folds;
 use serde::{Deserialize, Serialize};
 
 use super::uncertainty::SeedOrigin;
-use super::{Bootstrap, Permutations};
+use super::{Bootstrap, NeighborCounts, Permutations};
 
 /// Defines [`Request`], with a field for each option of a measure in `list_of_options!`. An option comes with its
 /// default, a test of whether a value is valid, and the advice to give if it is not.
 macro_rules! define_request {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = $default:expr, $is_valid:expr, $advice:literal;)*) => {
+    ($($(#[$doc:meta])* $name:ident: $type:ty $(as $_argument:ty)? = $default:expr, $is_valid:expr, $advice:literal;)*) => {
         /// The options of a run that its numbers depend on. A resumed run must have them all alike.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(default)]
@@ -68,6 +68,31 @@ impl Request {
             precision,
             ..Self::default()
         }
+    }
+
+    /// This request for `measures`, each once. With several counts of neighbours, a measure of neighbours that has no k
+    /// becomes one measure [at each](Measure::at_k).
+    pub fn with_measures(self, measures: &[Measure]) -> Self {
+        let counts = self.neighbors.as_slice();
+        let mut expanded = Vec::new();
+        for &measure in measures {
+            if counts.len() > 1 && measure.k().is_none() {
+                expanded.extend(counts.iter().map(|&k| measure.at_k(k)));
+            } else {
+                expanded.push(measure);
+            }
+        }
+        Self {
+            measures: Self::new(&expanded, self.precision).measures,
+            ..self
+        }
+    }
+
+    /// How many neighbours a measure of neighbours compares. [Only with one count](Self::with_measures) in `neighbors`
+    /// can the measure lack a k.
+    pub(crate) fn k_of(&self, measure: Measure) -> usize {
+        let count = self.neighbors.as_slice().first().copied();
+        measure.k().or(count).unwrap_or_default()
     }
 
     /// The confidence level in percent and the number of resamples, if intervals were asked for.
@@ -143,6 +168,11 @@ impl Request {
             return Err(Error::input("no measure was asked for"));
         }
         self.check_ranges()?;
+        if let Some(measure) = self.measures.iter().find(|measure| measure.k() == Some(0)) {
+            return Err(Error::input(format!(
+                "{measure} has no neighbours; give a k of 1 or more"
+            )));
+        }
         let without_intervals = self
             .measures
             .iter()

@@ -93,6 +93,11 @@ def _is_size(value: Any) -> bool:
     return _is_int(value) or _is_text(value)
 
 
+def _is_list_of_ints(value: Any) -> bool:
+    is_list = isinstance(value, Collection) and np.ndim(np.asarray(value, object)) == 1
+    return is_list and all(_is_int(_as_python_scalar(item)) for item in value)
+
+
 def _is_pair_of_floats(value: Any) -> bool:
     if not isinstance(value, Collection) or len(value) != 2:
         return False
@@ -111,6 +116,7 @@ ARGUMENT_TYPES = {
     "Iterable[str]": ArgumentType("a list of texts", _is_text_or_texts),
     "Mapping[str, str]": ArgumentType("a dict of texts", _is_dict_of_texts),
     "PathLike[str]": ArgumentType("a path", _is_path),
+    "Sequence[int]": ArgumentType("a list of whole numbers", _is_list_of_ints),
     "Sequence[str]": ArgumentType("a list of texts", _is_text_or_texts),
     "Axes": ArgumentType("names such as 'sample,feature', or a dict of those by glob", _is_axes),
     "Globs": ArgumentType("a glob or a list of globs", _is_text_or_texts),

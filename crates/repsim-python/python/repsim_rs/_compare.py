@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from . import _native
@@ -26,7 +27,7 @@ def compare(
     center: bool = True,
     scale: bool = True,
     bandwidth: float = 1.0,
-    neighbors: int = 10,
+    neighbors: int | Sequence[int] = 10,
     folds: int | SampleLabels = 5,
     per_target: bool = False,
     bootstrap: int | None = None,
@@ -70,6 +71,7 @@ def compare(
         scale: Whether "procrustes" and "angular-shape" give each layer unit norm.
         bandwidth: The σ of "cka-rbf", as a multiple of each layer's median distance.
         neighbors: How many neighbours of each sample "mutual-knn" and the other measures of neighbours compare.
+            A list of several gives a result for each, such as "mutual-knn-k5", from one search.
         folds: The folds of "ridge": their number, or each sample's group, by position or in a file, for one fold of
             each group.
         per_target: Whether "ridge" also keeps its score for each predicted column, as `targets`.
@@ -115,7 +117,7 @@ def compare(
         The score, as a float. With an interval, a dict of `score`, `mean`, `ci_low`, `ci_high`, `std`, `n_bootstraps`,
             `ci_level`, `method` and `seed`. With `permutations`, a dict of `score`, `p_value`, `chance_mean`,
             `n_permutations` and `seed`. With `per_target`, a dict that has `targets`. With `return_type="result"`,
-            always a `StabilityResult`.
+            always a `StabilityResult`. With several `neighbors`, a dict that has one of those under each name.
 
     Raises:
         ValueError: If an input is bad, or if how to read it is in doubt. The message then names the keyword for each
@@ -133,14 +135,16 @@ def compare(
     no_progress = None
     run = NativeRun.of(_native.score(x_tree, y_tree, no_folder, settings, no_progress))
 
-    [scored] = run.measures
-    statistics = _statistics_of_pair(scored.parts, ci)
-    if return_type == "result":
-        return as_stability_result(scored.name, statistics, [warning.message for warning in run.warnings])
-    has_more_than_score = len(statistics) > 1
-    if has_more_than_score:
-        return statistics
-    return float(statistics["score"])
+    warnings = [warning.message for warning in run.warnings]
+    scores: dict[str, Score] = {}
+    for scored in run.measures:
+        statistics = _statistics_of_pair(scored.parts, ci)
+        has_more_than_score = len(statistics) > 1
+        if return_type == "result":
+            scores[scored.name] = as_stability_result(scored.name, statistics, warnings)
+        else:
+            scores[scored.name] = statistics if has_more_than_score else float(statistics["score"])
+    return scores if len(scores) > 1 else scores[run.measures[0].name]
 
 
 def _tree_of_one_layer(name: str, values: Any, converter: Converter) -> Tree:

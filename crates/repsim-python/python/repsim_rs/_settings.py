@@ -101,6 +101,8 @@ def _converted(name: str, value: Any) -> Any:
         return [value]
     if name in BOOL_KEYWORDS and value in (0, 1):
         return bool(value)
+    if name == "neighbors" and np.ndim(value) > 0:
+        return list(value)
     if name == "axes":
         return axis_declarations(value)
     if name == "pool" and isinstance(value, Mapping):

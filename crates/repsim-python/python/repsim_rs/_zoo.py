@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -30,7 +30,7 @@ def score(
     center: bool = True,
     scale: bool = True,
     bandwidth: float = 1.0,
-    neighbors: int = 10,
+    neighbors: int | Sequence[int] = 10,
     folds: int | SampleLabels = 5,
     per_target: bool = False,
     bootstrap: int | None = None,
@@ -80,6 +80,7 @@ def score(
         scale: Whether "procrustes" and "angular-shape" give each layer unit norm.
         bandwidth: The σ of "cka-rbf", as a multiple of each layer's median distance.
         neighbors: How many neighbours of each sample "mutual-knn" and the other measures of neighbours compare.
+            A list of several gives a result for each, such as "mutual-knn-k5", from one search.
         folds: The folds of "ridge": their number, or each sample's group, by position or in a file, for one fold of
             each group.
         per_target: Whether "ridge" also keeps its score for each predicted column, as `targets`.

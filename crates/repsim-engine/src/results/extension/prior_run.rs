@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use repsim_core::{Design, Result};
+use repsim_core::{Design, Measure, Result};
 use repsim_io::Dataset;
 
 use super::layer_matching::match_layers;
@@ -91,10 +91,12 @@ fn harmless_options(old: &FrozenPlan, asked: &FrozenPlan) -> Vec<&'static str> {
     let old_request = &old.plan.request;
     let folds_change_shuffles = old_request.permutations.is_some()
         && asked.plan.request.folds.group_labels() != old_request.folds.group_labels();
-    let old_measure_options = options_of_measures(old);
     for option in options_of_measures(asked) {
-        let affects_old_run =
-            old_measure_options.contains(&option) || (folds_change_shuffles && option == "folds");
+        let affects_old_scores = old_request
+            .measures
+            .iter()
+            .any(|&measure| depends_on(measure, option));
+        let affects_old_run = affects_old_scores || (folds_change_shuffles && option == "folds");
         if !affects_old_run {
             harmless.push(option);
         }
@@ -104,6 +106,12 @@ fn harmless_options(old: &FrozenPlan, asked: &FrozenPlan) -> Vec<&'static str> {
         harmless.extend(DESIGN_OPTIONS);
     }
     harmless
+}
+
+/// Whether an option can change a measure's scores. A measure with a k in its name does not follow `neighbors`.
+fn depends_on(measure: Measure, option: &str) -> bool {
+    let is_overridden = option == "neighbors" && measure.k().is_some();
+    measure.about().options.contains(&option) && !is_overridden
 }
 
 /// The options that belong to a run's measures, such as `neighbors`.
