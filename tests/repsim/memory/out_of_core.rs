@@ -184,3 +184,18 @@ fn the_program_fits_its_allowance() {
         "the program takes {program_mib} MiB, which is over PROCESS_BYTES"
     );
 }
+
+#[test]
+fn shuffles_of_tied_neighbours_stay_within_the_budget() {
+    let sandbox = Sandbox::with_zoo(6000, &[8, 8]);
+    sandbox.write(
+        "zoo/net/layer.2.npy",
+        npy(with_one_repeated_row(6000, 3000).view()),
+    );
+    let room_mib = 64;
+    let peak = sandbox.peak_mib(&format!(
+        "score zoo -m mutual-knn,cknna --neighbors 5,20 --permutations 19 --independent {} --device cpu --out out",
+        memory_with_room(room_mib)
+    ));
+    assert!(peak <= ALLOWANCE_MIB + room_mib, "{peak} MiB");
+}

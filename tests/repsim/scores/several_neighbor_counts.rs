@@ -10,9 +10,10 @@ use crate::support::*;
 on_every_device!(each_k_has_the_bits_of_a_run_at_that_k);
 
 fn each_k_has_the_bits_of_a_run_at_that_k(device: Device) {
-    // The last layer has ties of 30 samples. Those are open in a search for 2 or 5 neighbours, but not in one for 20.
+    // A third of the last layer's rows are equal. A tie with those is open in a search for 2 or 5 neighbours, and may
+    // lie within the candidates of a search for 20.
     let sandbox = Sandbox::with_zoo(90, &[5, 60]);
-    sandbox.write("zoo/net/layer.2.npy", npy(repeating(&noise(2, 90, 6), 3).view()));
+    sandbox.write("zoo/net/layer.2.npy", npy(with_one_repeated_row(90, 30).view()));
     let names = Vec::from_iter(neighbour_measures().iter().map(Measure::to_string)).join(",");
 
     for (run, test) in [("plain", ""), ("tested", "--permutations 12 --seed 1")] {

@@ -9,17 +9,16 @@ use crate::support::*;
 
 on_every_device!(ties_of_any_size_go_to_the_lower_shuffled_index);
 
-/// Noise in which `copies` rows, spread over the layer, are equal.
-fn with_one_repeated_row(samples: usize, copies: usize) -> Array2<f64> {
-    let step = samples / copies;
-    let source_of = |row: usize| if row.is_multiple_of(step) { 0 } else { row };
-    noise(2, samples, 6).select(Axis(0), &Vec::from_iter((0..samples).map(source_of)))
-}
-
 /// One-hot rows in classes of three, and in one class of all that remain. A row of a small class has two equal rows, and
 /// then a tie of all others.
 fn uneven_classes(samples: usize) -> Array2<f64> {
     Array2::from_shape_fn((samples, 41), |(i, j)| f64::from((i / 3).min(40) == j))
+}
+
+/// A layer with one massive column of either sign. At f32 it is promoted to f64.
+fn with_massive_column(mut layer: Array2<f64>) -> Array2<f64> {
+    layer.column_mut(0).mapv_inplace(|value| 1e6 * value.signum());
+    layer
 }
 
 /// Asserts that the mean score of three shuffles of `y` is the reference's, in tiles of several sizes.
@@ -66,16 +65,15 @@ fn assert_shuffles_like_reference(device: Device, name: &str, y: &Array2<f64>) {
 fn ties_of_any_size_go_to_the_lower_shuffled_index(device: Device) {
     let samples = 200;
     let dense = noise(2, samples, 6);
-    // One massive column makes f32 lose the order of the distances, so the layer is promoted to f64.
-    let mut promoted = repeating(&dense, 5);
-    promoted.column_mut(0).mapv_inplace(|value| 1e7 * value.signum());
-
     for (name, y) in [
         ("rows in pairs", repeating(&dense, 100)),
         ("rows in forties", repeating(&dense, 5)),
         ("one repeated row", with_one_repeated_row(samples, 40)),
         ("uneven classes", uneven_classes(samples)),
-        ("a promoted layer", promoted),
+        (
+            "a promoted layer",
+            with_massive_column(with_one_repeated_row(samples, 40)),
+        ),
     ] {
         assert_shuffles_like_reference(device, name, &y);
     }
@@ -83,28 +81,34 @@ fn ties_of_any_size_go_to_the_lower_shuffled_index(device: Device) {
 
 /// How many rows are read to score one layer with itself, with some shuffles or none.
 fn rows_read(layer: &Array2<f64>, measures: &[Measure], shuffles: Option<usize>) -> usize {
+    // Rows in a regular order would be refused as dependent.
+    let unsorted = shuffled_order(2, 0, layer.nrows());
     let request = Request {
         permutations: shuffles.map(|count| Permutations::new(count).seed(1)),
         ..Request::new(measures, Precision::F32)
     };
-    count_rows_read(vec![layer.clone()], request)
+    count_rows_read(vec![layer.select(Axis(0), &unsorted)], request)
 }
 
 #[test]
-fn shuffles_of_small_ties_take_no_distances() {
-    let layer = repeating(&noise(1, 400, 6), 100).select(Axis(0), &shuffled_order(1, 0, 400));
+fn shuffles_of_small_ties_and_of_copies_take_no_distances() {
+    let few_pairs = repeating(&noise(1, 400, 6), 385);
+    let two_classes = repeating(&noise(1, 400, 6), 2);
     let measures = neighbour_measures();
-    assert_eq!(
-        rows_read(&layer, &measures, Some(19)),
-        rows_read(&layer, &measures, Some(1))
-    );
+    for layer in [few_pairs, two_classes] {
+        let read = |shuffles| rows_read(&layer, &measures, Some(shuffles));
+        assert_eq!(read(19), read(1));
+    }
 }
 
 #[test]
 fn a_shuffle_of_large_ties_takes_a_small_part_of_a_search() {
-    let samples = 3000;
-    let two_classes = repeating(&noise(1, samples, 6), 2).select(Axis(0), &shuffled_order(1, 0, samples));
-    for layer in [with_one_repeated_row(samples, 60), two_classes] {
+    let samples = 2000;
+    // A row shares a column with six others, and is orthogonal to the rest.
+    let sparse_codes = Array2::from_shape_fn((samples, 1000), |(i, j)| {
+        f64::from(j == i % 500 || j == 500 + i / 4)
+    });
+    for layer in [with_one_repeated_row(samples, 50), sparse_codes] {
         let read = |shuffles| rows_read(&layer, &[Measure::MutualKnn], shuffles);
         let search = read(None);
         let per_shuffle = (read(Some(5)) - read(Some(1))) / 4;
@@ -118,7 +122,7 @@ fn a_shuffle_of_large_ties_takes_a_small_part_of_a_search() {
 #[test]
 fn shuffled_ties_have_the_same_bits_in_any_shards_and_threads() {
     let sandbox = Sandbox::with_zoo(200, &[5]);
-    sandbox.write("zoo/net/layer.1.npy", npy(repeating(&noise(2, 200, 6), 5).view()));
+    sandbox.write("zoo/net/layer.1.npy", npy(with_one_repeated_row(200, 40).view()));
     sandbox.write("zoo/net/layer.2.npy", npy(uneven_classes(200).view()));
     let flags =
         "zoo -m rank-similarity,cknna --independent --permutations 30 --seed 1 --tile 32 --device cpu";

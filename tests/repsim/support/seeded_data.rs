@@ -27,3 +27,10 @@ pub fn repeating(layer: &Array2<f64>, period: usize) -> Array2<f64> {
     let rows = Vec::from_iter((0..layer.nrows()).map(|row| row % period));
     layer.select(Axis(0), &rows)
 }
+
+/// Noise in which `copies` rows, spread over the layer, are equal.
+pub fn with_one_repeated_row(samples: usize, copies: usize) -> Array2<f64> {
+    let step = samples / copies;
+    let source_of = |row: usize| if row.is_multiple_of(step) { 0 } else { row };
+    noise(2, samples, 6).select(Axis(0), &Vec::from_iter((0..samples).map(source_of)))
+}

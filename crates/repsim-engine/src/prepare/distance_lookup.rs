@@ -1,6 +1,8 @@
 //! The cosine distance between any two samples of a layer, in host memory: from a table of them all, or from
 //! the layer's rows if those are far smaller.
 
+use std::array::from_fn;
+
 use bytemuck::Pod;
 use repsim_core::{Error, Layer, Result, RowNorm, Survey, scale_for};
 use repsim_io::store::Spill;
@@ -156,16 +158,22 @@ impl<T: Wide> DistanceLookup<T> {
 
     /// The cosine distance ‖u − v‖²/2 of the unit rows u and v of the samples `i` and `j`, in several partial sums so
     /// that it vectorises.
+    #[inline(always)]
     fn between_rows(&self, i: usize, j: usize) -> f64 {
         const LANES: usize = 8;
 
         let u = &self.values[i * self.features..][..self.features];
         let v = &self.values[j * self.features..][..self.features];
+        let (u_chunks, u_rest) = u.as_chunks::<LANES>();
+        let (v_chunks, v_rest) = v.as_chunks::<LANES>();
+        let squared_difference = |a: T, b: T| (a.into() - b.into()).powi(2);
+
         let mut sums = [0.0; LANES];
-        for (u, v) in u.chunks(LANES).zip(v.chunks(LANES)) {
-            for ((sum, &a), &b) in sums.iter_mut().zip(u).zip(v) {
-                *sum += (a.into() - b.into()).powi(2);
-            }
+        for (u, v) in u_chunks.iter().zip(v_chunks) {
+            sums = from_fn(|lane| sums[lane] + squared_difference(u[lane], v[lane]));
+        }
+        for ((sum, &a), &b) in sums.iter_mut().zip(u_rest).zip(v_rest) {
+            *sum += squared_difference(a, b);
         }
         sums.iter().sum::<f64>() / 2.0
     }

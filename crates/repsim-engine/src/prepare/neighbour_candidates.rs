@@ -3,12 +3,14 @@
 //!
 //! Of equally near samples, the one with the lower index comes first. A shuffle changes the indices, and so may bring
 //! into a list any sample that ties with its kth neighbour. A run with shuffles therefore keeps more than k candidates,
-//! and their ties. A tie that lasts to the final candidate is [open](super::open_ties).
+//! and their ties. A tie that lasts to the final candidate may have more samples. If its distance is 0, they
+//! are the sample's *copies*, which are known by their own candidates. Any other such tie is [open](super::open_ties).
 //!
 //! A layer's spill file has the candidates as u32s. In a run with shuffles, a byte for each of the
 //! [ties](Candidates::ties) follows, and then the [last distances](Candidates::last_distances) as f64s.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 
 use repsim_core::backend::Near;
 use repsim_core::{Error, Result};
@@ -28,9 +30,9 @@ pub struct CandidateLayout {
 impl CandidateLayout {
     /// The layout that serves lists of up to `k` neighbours.
     pub fn new(plan: &Plan, k: usize) -> Self {
-        /// With shuffles, a sample has k spare candidates and this many more. So an open tie has over twice as many
-        /// samples as a list takes of it, and the first half of a shuffled layer is likely to have enough of them.
-        const FURTHER_SPARES: usize = 10;
+        /// With shuffles, a sample has k spare candidates and this many more. So a tie of up to k samples is never open,
+        /// and a list takes less than half of an open tie.
+        const FURTHER_SPARES: usize = 2;
 
         let samples = plan.shape.samples;
         let keeps_ties = plan.request.permutations.is_some();
@@ -133,6 +135,29 @@ impl Candidates {
         first_columns(&self.nearest, self.layout.depth, k)
     }
 
+    /// The lowest index among a sample and its copies, if all its candidates are copies.
+    fn first_copy(&self, sample: usize) -> Option<usize> {
+        let first_candidate = self.nearest[sample * self.layout.depth] as usize;
+        (self.last_distances[sample] == 0.0).then_some(sample.min(first_candidate))
+    }
+
+    /// For each set of copies, by its [first](Self::first_copy), the `count` lowest indices that it has in the shuffled
+    /// layer.
+    fn lowest_copies(&self, order: &[usize], count: usize) -> HashMap<usize, Vec<u32>> {
+        let mut by_first_copy = HashMap::<usize, Vec<u32>>::new();
+        for (position, &sample) in order.iter().enumerate() {
+            if let Some(first_copy) = self.first_copy(sample) {
+                let lowest = by_first_copy.entry(first_copy).or_default();
+                if lowest.len() < count {
+                    lowest.push(position as u32);
+                }
+            }
+        }
+        // A set is too small only if distances have underflowed to 0 between rows that differ.
+        by_first_copy.retain(|_, lowest| lowest.len() == count);
+        by_first_copy
+    }
+
     /// The lists of the layer whose sample i is this one's `order[i]`. The layout must keep ties.
     pub fn renumbered(&self, k: usize, order: &[usize]) -> RenumberedLists {
         let CandidateLayout { samples, depth, .. } = self.layout;
@@ -142,9 +167,20 @@ impl Candidates {
             new_index[sample] = position as u32;
         }
 
+        // One of them may be the sample itself.
+        let lowest_copies = self.lowest_copies(order, k + 1);
+
         let mut nearest = Vec::with_capacity(samples * k + depth);
         let mut open_ties = Vec::new();
         for (position, &sample) in order.iter().enumerate() {
+            if let Some(copies) = self
+                .first_copy(sample)
+                .and_then(|first| lowest_copies.get(&first))
+            {
+                nearest.extend(copies.iter().filter(|&&copy| copy as usize != position).take(k));
+                continue;
+            }
+
             let candidates = &self.nearest[sample * depth..][..depth];
             let ties = &self.ties[sample * depth..][..depth];
             // The contenders for the list are its k neighbours, and all candidates that tie with the kth.
@@ -245,6 +281,16 @@ mod tests {
             places: 5..6,
         };
         assert_eq!(open_ties, [expected]);
+    }
+
+    #[test]
+    fn copies_beyond_the_candidates_leave_no_tie_open() {
+        let points = [5.0, 0.0, 5.0, 0.0, 0.0, 5.0, 0.0, 5.0, 0.0, 5.0];
+        let order = [9, 8, 7, 3, 6, 5, 4, 0, 2, 1];
+        let renumbered = candidates_of(&points, 3).renumbered(2, &order);
+        let shuffled = candidates_of(&order.map(|sample| points[sample]), 3);
+        assert_eq!(renumbered.nearest, shuffled.lists(2));
+        assert!(renumbered.open_ties.is_empty());
     }
 
     #[test]
