@@ -1,9 +1,9 @@
 //! Each sample's neighbours, with their cosine distances.
 //!
 //! A layer has up to three spill files: its candidates for neighbours, the distance to each neighbour at the run's
-//! largest k, and a
-//! [*lookup*](super::distance_lookup), which gives the distance between any two samples. A lookup is either a *table* of
-//! all distances, or the layer's rows. It is kept only where other distances than the neighbours' are needed.
+//! largest k, and a [*lookup*](super::distance_lookup), which gives the distance between any two samples. A lookup is
+//! either a *table* of all distances, or the layer's rows. It is kept only where other distances than the neighbours'
+//! are needed.
 
 use std::sync::Arc;
 

@@ -234,7 +234,7 @@ impl LayerRequirements for Neighbours {
                 "a search needs more samples than neighbours, and there are {n} samples for ⟦neighbors {k}⟧"
             )));
         }
-        // The lists are held in memory, with indices of 32 bits.
+        // This keeps a sample's index within a u32, and a layer's lists within 16 GiB.
         if k * n > u32::MAX as usize {
             return Err(Error::input(format!(
                 "⟦neighbors {k}⟧ is too many for {n} samples"
