@@ -24,8 +24,8 @@ pub use plan::Plan;
 pub use planner::{Forecast, Shard};
 pub use prepare::Health;
 pub use request::{
-    Bootstrap, Control, Dependence, Device, DeviceKind, Event, GpuSetup, Hardware, IntervalMethod, Notify,
-    Permutations, Request, Shape, Threads,
+    Bootstrap, Control, Dependence, Device, DeviceKind, Event, GpuSetup, Hardware, IntervalMethod,
+    NeighborCounts, Permutations, Request, Shape, Threads,
 };
 pub use routes::resampled_rows;
 pub use run::{Stage, inspect};

@@ -8,6 +8,7 @@
 //! | `ranks`, `disk_rank`, `midranks`, `median` | The ranks and the median of its distances |
 //! | `standard_columns`, `components`, `condensed_rdm`, `factors`, `neighbours`, `neighbour_distances` | One [`Preparation`] each |
 //! | `columns` | Its standardised columns, in a spill file |
+//! | `neighbour_candidates`, `open_ties` | The samples that may be its neighbours, and those that are under a shuffle |
 //! | `distance_lookup`, `overlaps` | The distance between any two of its samples, and the neighbours that it shares |
 
 pub mod columns;
@@ -23,8 +24,10 @@ pub mod integer_products;
 pub mod layer_matrix;
 pub mod median;
 pub mod midranks;
+mod neighbour_candidates;
 pub mod neighbour_distances;
 pub mod neighbours;
+mod open_ties;
 pub mod order;
 mod order_loss;
 pub mod overlaps;
