@@ -140,7 +140,7 @@ impl Columns {
             .surveyed(layer)
             .varying_survey_in_any_range()
             .map_err(Error::failure)?;
-        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let spill = Spill::new(context.store, Self::NAME, layer);
         let mut writer = spill.writer()?;
 
         let standardisers = Standardiser::for_each_column(source, survey)?;
@@ -172,7 +172,7 @@ impl Columns {
         let plan = context.plan;
         let samples = plan.shape.samples;
         let width = block_width(plan);
-        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let spill = Spill::new(context.store, Self::NAME, layer);
         let survey = context
             .surveyed(layer)
             .varying_survey_in_any_range()

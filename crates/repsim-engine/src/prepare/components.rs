@@ -130,7 +130,7 @@ impl Components {
             layer: &context.layers[layer],
             recipe: &recipe,
         };
-        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let spill = Spill::new(context.store, Self::NAME, layer);
         let mut writer = spill.writer()?;
         let mut write_rows = |rows: Array2<f64>| writer.write(&encode_wide(&rows, precision));
 
@@ -203,7 +203,7 @@ impl Preparation for Components {
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Subspace<'a>> {
         let plan = context.plan;
         let samples = plan.shape.samples;
-        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let spill = Spill::new(context.store, Self::NAME, layer);
         let file_bytes = spill.verified_len()?;
         let component_count = file_bytes / (samples * plan.wide_bytes());
         let stored = spill.matrix(0, plan.request.precision.wide(), [samples, component_count]);

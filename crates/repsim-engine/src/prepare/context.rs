@@ -136,7 +136,7 @@ impl<'a> Context<'a> {
 
     /// Writes `bytes` as the whole of a layer's spill file, and counts the layer as prepared.
     pub fn spill(&self, kind: &str, layer: usize, bytes: &[u8]) -> Result<()> {
-        Spill::new(self.store, kind, layer)?.save(bytes, || self.check_layer_input(layer))?;
+        Spill::new(self.store, kind, layer).save(bytes, || self.check_layer_input(layer))?;
         self.step.advance(1.0);
         Ok(())
     }

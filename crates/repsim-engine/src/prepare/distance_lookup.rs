@@ -128,7 +128,7 @@ impl<T: Wide> DistanceLookup<T> {
     }
 
     pub fn save(&self, context: &Context, layer: usize) -> Result<()> {
-        let spill = Spill::new(context.store, SPILL_KIND, layer)?;
+        let spill = Spill::new(context.store, SPILL_KIND, layer);
         spill.save(bytemuck::cast_slice(&self.values), || {
             context.check_layer_input(layer)
         })
@@ -136,7 +136,7 @@ impl<T: Wide> DistanceLookup<T> {
 
     pub fn load(context: &Context, layer: usize) -> Result<Self> {
         let mut lookup = Self::zeros(context.plan, layer);
-        let spill = Spill::new(context.store, SPILL_KIND, layer)?;
+        let spill = Spill::new(context.store, SPILL_KIND, layer);
         spill.read_first_block(bytemuck::cast_slice_mut(&mut lookup.values))?;
         Ok(lookup)
     }

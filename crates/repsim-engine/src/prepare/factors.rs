@@ -219,7 +219,7 @@ impl Factors {
             return Ok(None);
         };
 
-        let file = TemporarySpill::new(context.store)?;
+        let file = TemporarySpill::new(context.store);
         let TemporarySpill(spill) = &file;
         // The file is temporary, so it needs no check for changed inputs.
         let values = unreduced.square_factor(
@@ -393,7 +393,7 @@ impl Preparation for Factors {
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<Factor<'a>> {
         let factor = self.of_layer(context, layer)?;
         if is_reduced(context.plan, layer) {
-            factor.into_reduced(context, &Spill::new(context.store, Self::NAME, layer)?)
+            factor.into_reduced(context, &Spill::new(context.store, Self::NAME, layer))
         } else {
             factor.with_rounded_norm(context.backend)
         }

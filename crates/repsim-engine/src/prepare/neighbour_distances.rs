@@ -165,7 +165,7 @@ impl NeighbourDistances {
         if self.keeps_lookup(context.plan) {
             lookup.save(context, layer)?;
         }
-        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let spill = Spill::new(context.store, Self::NAME, layer);
         spill.save(bytemuck::cast_slice(&distances), || {
             context.check_layer_input(layer)
         })
@@ -314,7 +314,7 @@ impl Preparation for NeighbourDistances {
         let lists = self.search.load(context, layer)?;
         let Neighbours { k, searched_k } = self.search;
         let mut distances = vec![0.0; lists.samples() * searched_k];
-        let spill = Spill::new(context.store, Self::NAME, layer)?;
+        let spill = Spill::new(context.store, Self::NAME, layer);
         spill.read_first_block(bytemuck::cast_slice_mut(&mut distances))?;
         distances = first_columns(&distances, searched_k, k);
 

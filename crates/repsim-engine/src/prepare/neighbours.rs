@@ -192,7 +192,7 @@ impl Neighbours {
         for batch in layers.chunk_by(|a, b| a / batch_size == b / batch_size) {
             let mut batch_lists = Vec::new();
             for (&layer, candidates) in batch.iter().zip(self.search_batch(&mut sweep, batch, keep)?) {
-                let spill = Spill::new(context.store, Self::NAME, layer)?;
+                let spill = Spill::new(context.store, Self::NAME, layer);
                 spill.save(&candidates.to_bytes(), || context.check_layer_input(layer))?;
                 batch_lists.push(NeighbourLists {
                     layer,
@@ -298,7 +298,7 @@ impl Preparation for Neighbours {
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<NeighbourLists> {
         let layout = self.layout(context.plan);
-        let bytes = Spill::new(context.store, Self::NAME, layer)?.load()?;
+        let bytes = Spill::new(context.store, Self::NAME, layer).load()?;
         let candidates = Candidates::from_bytes(layout, &bytes)?;
         drop(bytes);
         Ok(NeighbourLists {

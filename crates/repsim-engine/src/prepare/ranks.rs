@@ -43,7 +43,7 @@ fn pre_ranked_if_promoted<'a>(context: &Context, row: LayerMatrix<'a>) -> Result
     if !row.is_promoted() || context.plan.request.precision == Precision::F64 {
         return Ok(row);
     }
-    let file = TemporarySpill::new(context.store)?;
+    let file = TemporarySpill::new(context.store);
     let TemporarySpill(ranks) = &file;
     let spread = context.in_f64(|context| {
         spill(context, vec![row.clone()], std::slice::from_ref(ranks))?;

@@ -110,7 +110,7 @@ pub fn lacking_spills(
     let mut lacking = Vec::new();
     for layer in layers {
         for kind in group.spill_kinds(plan, surveys, layer) {
-            if !Spill::new(store, &kind, layer)?.exists() {
+            if !Spill::new(store, &kind, layer).exists() {
                 lacking.push(layer);
                 break;
             }

@@ -66,7 +66,7 @@ impl Audit<'_> {
             let mut kinds = groups
                 .iter()
                 .flat_map(|group| group.spill_kinds(self.plan, surveys, layer));
-            kinds.all(|kind| Spill::new(self.store, &kind, layer).is_ok_and(|file| file.exists()))
+            kinds.all(|kind| Spill::new(self.store, &kind, layer).exists())
         };
         let missing = self
             .layers()

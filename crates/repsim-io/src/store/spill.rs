@@ -31,8 +31,8 @@ pub struct Spill {
 
 impl Spill {
     /// The file `{kind}-{layer}.spill` in the store's folder. `kind` names the result, such as a layer's ranks.
-    pub fn new(store: &Store, kind: &str, layer: usize) -> Result<Self> {
-        Ok(Self::named(store, format!("{kind}-{layer}.spill")))
+    pub fn new(store: &Store, kind: &str, layer: usize) -> Self {
+        Self::named(store, format!("{kind}-{layer}.spill"))
     }
 
     fn named(store: &Store, name: String) -> Self {
@@ -222,12 +222,9 @@ pub struct TemporarySpill(pub Spill);
 
 impl TemporarySpill {
     /// Picks a random name, which no other spill file has.
-    pub fn new(store: &Store) -> Result<Self> {
+    pub fn new(store: &Store) -> Self {
         let random_number = RandomState::new().hash_one(0) as usize;
-        Ok(Self(Spill::named(
-            store,
-            format!("passing-{random_number}.spill"),
-        )))
+        Self(Spill::named(store, format!("passing-{random_number}.spill")))
     }
 }
 
@@ -315,7 +312,7 @@ mod tests {
             let store = Store::temporary(allowance);
             // The later files need the allowance that the earlier ones give back.
             for _ in 0..20 {
-                let TemporarySpill(spill) = &TemporarySpill::new(&store).unwrap();
+                let TemporarySpill(spill) = &TemporarySpill::new(&store);
                 let mut writer = spill.writer().unwrap();
                 writer.write(bytemuck::cast_slice(&blocks[0])).unwrap();
                 writer.end_block().unwrap();

@@ -12,6 +12,12 @@ from numpy.typing import NDArray
 
 #: NumPy's kinds of real numbers: floats, signed and unsigned integers, and bools.
 REAL_KINDS = "fiub"
+PLAIN_DTYPES = frozenset(map(np.dtype, (np.float16, np.float32, np.float64)))
+
+
+def is_plain_array(values: Any) -> bool:
+    """Whether the native module takes this as it is. Most inputs are such, and need no look at other packages' types."""
+    return type(values) is np.ndarray and values.dtype in PLAIN_DTYPES and values.flags.aligned
 
 
 def on_host(values: Any) -> Any:
@@ -47,6 +53,8 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
     NumPy has no bfloat16, so that type comes out as int16 with the same bits. Real integers are converted to float64,
     so int16 always means bfloat16. Floats in host memory are not copied, if NumPy can view them as they are.
     """
+    if is_plain_array(values):
+        return np.asarray(values)
     values = on_host(values)
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values")

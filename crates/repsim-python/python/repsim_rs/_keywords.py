@@ -18,7 +18,10 @@ def keywords_except(arguments: Mapping[str, Any], *used_here: str) -> dict[str, 
     A function calls this with `locals()` in its first statement, where the locals are exactly its arguments. So its
     keywords need no second list, in which one could be forgotten.
     """
-    return {name: value for name, value in arguments.items() if name not in used_here}
+    keywords = dict(arguments)
+    for name in used_here:
+        del keywords[name]
+    return keywords
 
 
 def keywords_of(function: Callable[..., Any]) -> list[str]:
@@ -63,11 +66,13 @@ def _normalised(keyword: str) -> str:
 def checks_keywords(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Makes a function check its arguments' types, and answer a misspelled keyword with the nearest right one."""
     known = keywords_of(function)
+    known_set = set(known)
     with_type_check = checks_types(function)
 
     @functools.wraps(function)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        reject_unknown(function.__qualname__, kwargs, known)
+        if not known_set.issuperset(kwargs):
+            reject_unknown(function.__qualname__, kwargs, known)
         return with_type_check(*args, **kwargs)
 
     return checked

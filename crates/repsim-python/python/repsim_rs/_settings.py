@@ -49,6 +49,16 @@ BOOL_KEYWORDS = (
     "time_series",
     "independent",
 )
+#: The native module has these defaults too. Converting them all would take as long as scoring a tiny pair does.
+PLAIN_DEFAULTS = dict.fromkeys((*BOOL_KEYWORDS, "channels_last"), False) | {
+    "center": True,
+    "scale": True,
+    "neighbors": 10,
+    "folds": 5,
+    "interval": "auto",
+    "device": "auto",
+    "precision": "f32",
+}
 #: A seed that is drawn from a `Generator` lies below this, so that a float64 in a JSON reader holds it exactly.
 SEED_LIMIT = 1 << 53
 
@@ -72,8 +82,12 @@ def axis_declarations(axes: Axes) -> list[str]:
 
 
 def settings_json(options: Mapping[str, Any]) -> str:
-    """A call's keywords for the native module. A keyword that is None is left out, and so gets its default."""
-    settings = {name: _converted(name, value) for name, value in options.items() if value is not None}
+    """A call's keywords for the native module. One that is None or a plain default is left out, and gets its default."""
+    settings = {
+        name: _converted(name, value)
+        for name, value in options.items()
+        if value is not None and value is not PLAIN_DEFAULTS.get(name)
+    }
 
     if "n_bootstrap_ci" in settings:
         if "bootstrap" in settings:
@@ -82,7 +96,7 @@ def settings_json(options: Mapping[str, Any]) -> str:
     if isinstance(settings.get("similarity"), str):
         settings["similarity_side"] = settings.pop("similarity")
 
-    return json.dumps(settings, allow_nan=False, default=_array_as_list)
+    return _ENCODER.encode(settings)
 
 
 def _converted(name: str, value: Any) -> Any:
@@ -140,7 +154,10 @@ def _sample_labels(name: str, value: Any) -> Any:
 
 
 def _array_as_list(value: Any) -> Any:
-    """`json.dumps` calls this for a value that it cannot write, such as a NumPy array or scalar."""
+    """The encoder calls this for a value that it cannot write, such as a NumPy array or scalar."""
     if not hasattr(value, "tolist"):
         raise ValueError(f"an option is a {type(value).__name__}; give a number, a text, a list or an array")
     return value.tolist()
+
+
+_ENCODER = json.JSONEncoder(allow_nan=False, default=_array_as_list)

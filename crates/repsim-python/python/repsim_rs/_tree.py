@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import REAL_KINDS, as_array, index_labels, is_frame, on_host
+from ._arrays import REAL_KINDS, as_array, index_labels, is_frame, is_plain_array, on_host
 from ._gpu import GpuArray, as_gpu_array, may_stay_on_gpu
 from ._layers import Extracted
 
@@ -75,12 +75,14 @@ class Converter:
         #: With `ids="index"`, even pandas' default index, 0 to n − 1, is passed on as a column.
         self.index_is_ids = isinstance(ids, str) and ids == "index"
         self.joins_batches = bool(options.get("join"))
-        self.may_stay_on_gpu = may_stay_on_gpu(options)
+        self.options = options
         #: The arrays that have been left on their GPU.
         self.gpu_arrays: list[GpuArray] = []
 
     def tree(self, name: str, values: Any, needs_host: bool = False) -> Tree:
         """`name` is for messages. With `needs_host`, an array is copied from its GPU whatever the options are."""
+        if is_plain_array(values):
+            return np.asarray(values)
         if isinstance(values, Mapping):
             return self._dict_node(name, values)
         if is_frame(values):
@@ -88,7 +90,7 @@ class Converter:
         if _is_data_array(values):
             return _data_array_node(name, values)
 
-        if self.may_stay_on_gpu and not needs_host and (gpu_array := as_gpu_array(values)):
+        if not needs_host and may_stay_on_gpu(self.options) and (gpu_array := as_gpu_array(values)):
             self.gpu_arrays.append(gpu_array)
             return gpu_array
 

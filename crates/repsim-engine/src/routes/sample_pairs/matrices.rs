@@ -194,7 +194,7 @@ fn spill_files(group: &SamplePairs, context: &Context) -> Result<Vec<(usize, Spi
     let mut files = Vec::new();
     for layer in 0..context.plan.shape.layers() {
         if group.has_spill_file(context.surveyed(layer)) {
-            files.push((layer, Spill::new(context.store, &group.name(), layer)?));
+            files.push((layer, Spill::new(context.store, &group.name(), layer)));
         }
     }
     Ok(files)

@@ -50,10 +50,10 @@ impl SamplePairs {
                 .iter()
                 .filter_map(|&layer| LayerMatrix::for_ranks(context, layer, self.norm).ok())
                 .collect();
-            let files = batch
+            let files: Vec<Spill> = batch
                 .iter()
                 .map(|&layer| Spill::new(context.store, &self.name(), layer))
-                .collect::<Result<Vec<_>>>()?;
+                .collect();
             ranks::spill(context, distances, &files)?;
             context.step.advance(batch.len() as f64);
         }

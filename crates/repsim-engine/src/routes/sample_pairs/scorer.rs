@@ -178,7 +178,7 @@ impl<'a> StackScorer<'a> {
             }
             // Reading ranks from disk in a shuffled order would be too slow, so the shuffled layer is ranked anew.
             let distances = LayerMatrix::for_ranks(context, row.layer, group.norm).map_err(Error::failure)?;
-            let TemporarySpill(file) = &*rank_files.push_mut(TemporarySpill::new(context.store)?);
+            let TemporarySpill(file) = &*rank_files.push_mut(TemporarySpill::new(context.store));
             ranks::spill(
                 context,
                 vec![distances.shuffled(order)?],

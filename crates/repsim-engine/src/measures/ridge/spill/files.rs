@@ -20,9 +20,9 @@ pub struct FoldFiles {
 
 impl FoldFiles {
     pub fn new(context: &Context, layer: usize, has_groups: bool) -> Result<Self> {
-        let folds = Spill::new(context.store, FOLDS, layer)?;
+        let folds = Spill::new(context.store, FOLDS, layer);
         let corrections = if has_groups {
-            Some(Spill::new(context.store, CORRECTIONS, layer)?)
+            Some(Spill::new(context.store, CORRECTIONS, layer))
         } else {
             None
         };
