@@ -122,9 +122,11 @@ impl<'a> Layer<'a> {
 
     /// Some rows, end to end and in f64.
     pub fn pick_rows(&self, rows: &[usize]) -> Result<Vec<f64>> {
-        let mut values = Vec::with_capacity(rows.len() * self.features);
-        for &row in rows {
-            values.extend(self.read_f64(row..row + 1)?);
+        let mut values = vec![0.0; rows.len() * self.features];
+        let mut bytes = vec![0; self.row_bytes()];
+        for (&row, out) in rows.iter().zip(values.chunks_exact_mut(self.features.max(1))) {
+            self.read(row..row + 1, &mut bytes)?;
+            self.dtype.decode(&bytes, out);
         }
         Ok(values)
     }

@@ -28,8 +28,8 @@ pub use list::{About, Resampling};
 pub use measure::{Measure, Method, Metric, Undefined};
 pub use message::{Warning, WarningKind, as_flag, counted, did_you_mean};
 pub use operand::{
-    Flaw, Operand, Recipe, RowNorm, Survey, median_rows, power_of_two_scale, probe_weight, scale_for,
-    stratified_indices,
+    Flaw, Operand, Recipe, RowNorm, Survey, largest_magnitude, median_rows, power_of_two_scale, probe_weight,
+    scale_for, stratified_indices,
 };
 pub use precision::Precision;
 pub use random::{draws, shuffled};

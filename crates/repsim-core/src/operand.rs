@@ -1,6 +1,7 @@
 //! How a stored layer becomes the operand of a matrix product: normalise, shift, scale, round.
 
 use foldhash::{HashMap, HashMapExt};
+use ndarray::aview1;
 use serde::{Deserialize, Serialize};
 
 use crate::{Identity, Layer, Metric, Precision, Undefined};
@@ -66,6 +67,17 @@ pub fn power_of_two_scale(magnitude: f64, exponent: i32) -> f64 {
     f64::from_bits(((scale_exponent + EXPONENT_BIAS) as u64) << MANTISSA_BITS)
 }
 
+/// The largest |value|, or 0 if there is none. Magnitudes sort as their bits do, and a maximum of integers is quicker
+/// than one of floats. A NaN counts as the largest.
+#[inline(always)]
+pub fn largest_magnitude(values: &[f64]) -> f64 {
+    f64::from_bits(
+        values
+            .iter()
+            .fold(0, |largest, value| value.abs().to_bits().max(largest)),
+    )
+}
+
 /// The scale for operands of magnitude up to `peak`. It brings `peak` into [2^13, 2^14), near the top of f16's range.
 /// That leaves 27 powers of two for smaller values, above f16's least normal value of 2^−14.
 #[inline]
@@ -118,13 +130,12 @@ pub struct Survey {
 impl Survey {
     /// The largest |y − `shift`|. It is 0 for a constant layer.
     pub fn peak(&self) -> f64 {
-        // No peak is negative or NaN, so they sort as their bits do, and a maximum of integers is quicker.
-        f64::from_bits(self.peaks.iter().map(|peak| peak.to_bits()).max().unwrap_or(0))
+        largest_magnitude(&self.peaks)
     }
 
     /// Σ‖z − `mean`‖² over the rows: the trace of the centred Gram matrix. It equals Σz·z − Σz·`mean`.
     pub fn centred_sum_of_squares(&self) -> f64 {
-        self.squared_norms.iter().sum::<f64>() - self.dots_with_mean.iter().sum::<f64>()
+        aview1(&self.squared_norms).sum() - aview1(&self.dots_with_mean).sum()
     }
 
     /// Whether over a quarter of the rows would lose digits to underflow, or their products would.

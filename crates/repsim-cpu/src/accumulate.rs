@@ -8,10 +8,9 @@ use repsim_core::backend::{Purpose, Sums};
 use repsim_core::{Result, Slots};
 
 use crate::multiplier::CHUNK;
-use crate::panel::Panel;
 use crate::real::{Real, round_to_half, sum};
 use crate::segments::{SegmentScratch, cut_into_segments, sum_over_segments};
-use crate::{Cpu, Stack};
+use crate::{Cpu, Stack, few_rows};
 
 /// Multiplies the pairs of rows in `slots` over `columns`. If `with_totals` is set, it also sums each row.
 pub fn accumulate<T: Real>(
@@ -46,44 +45,43 @@ fn add_segment<T: Real>(
 ) -> Result<()> {
     let SegmentScratch { panel, multiplier } = scratch;
     let (products, totals) = sums.split_at_mut(slots.count());
+    // At f16, a `Purpose::Products` stack was rounded as it was stored. The other stacks (`Ranks` and `Output`) hold
+    // unrounded f32, so their values are rounded here, for the products and for the totals alike.
+    let needs_rounding = cpu.rounds_to_half() && stack.purpose != Purpose::Products;
+    let has_few_rows = few_rows::suits(cpu, stack);
+    if has_few_rows {
+        few_rows::add_products::<T>(cpu, stack, slots, segment.clone(), needs_rounding, products)?;
+    }
+
     for start in segment.clone().step_by(CHUNK) {
         let depth = CHUNK.min(segment.end - start);
+        let chunk_of = |row: usize| &stack.row::<T>(row)[start..][..depth];
         cpu.isa.run(
             #[inline(always)]
-            || pack_chunk(cpu, stack, start, depth, panel, totals),
+            || {
+                if !has_few_rows {
+                    panel.pack(cpu, stack.rows(), depth, chunk_of);
+                    if needs_rounding {
+                        round_to_half(panel.values_mut());
+                    }
+                }
+                for (row, total) in totals.iter_mut().enumerate() {
+                    *total += total_of(chunk_of(row), needs_rounding);
+                }
+            },
         );
-        multiplier.add(panel.strips(), panel.strips(), depth, products)?;
+        if !has_few_rows {
+            multiplier.add(panel.strips(), panel.strips(), depth, products)?;
+        }
     }
     Ok(())
 }
 
-/// Packs `depth` columns of the stack from `start`, and adds each row's values to its total. `totals` is empty if
-/// none are wanted.
 #[inline(always)]
-fn pack_chunk<T: Real>(
-    cpu: &Cpu,
-    stack: &Stack,
-    start: usize,
-    depth: usize,
-    panel: &mut Panel<T>,
-    totals: &mut [f64],
-) {
-    let rows = stack.rows();
-    // At f16, a `Purpose::Products` stack was rounded as it was stored. The other stacks (`Ranks` and `Output`) hold
-    // unrounded f32, so their values are rounded here, for the products and for the totals alike.
-    let needs_rounding = cpu.rounds_to_half() && stack.purpose != Purpose::Products;
-
-    panel.pack(cpu, rows, depth, |row| &stack.row(row)[start..][..depth]);
+fn total_of<T: Real>(values: &[T], needs_rounding: bool) -> f64 {
     if needs_rounding {
-        round_to_half(panel.values_mut());
-    }
-
-    for (row, total) in totals.iter_mut().enumerate() {
-        let values = &stack.row::<T>(row)[start..][..depth];
-        *total += if needs_rounding {
-            values.iter().map(|value| value.to_half().to_f64()).sum()
-        } else {
-            sum(values)
-        };
+        values.iter().map(|value| value.to_half().to_f64()).sum()
+    } else {
+        sum(values)
     }
 }

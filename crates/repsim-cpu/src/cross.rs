@@ -15,7 +15,7 @@ use repsim_core::{Operand, Result};
 use crate::buffer::Buffer;
 use crate::packing::load_transposed;
 use crate::panel::Panel;
-use crate::product::{add_product, block_bytes};
+use crate::product::{add_product, block_bytes, mirror_lower_triangle};
 use crate::real::{Real, add_to};
 use crate::rows::reader_bytes;
 use crate::simd::Keep;
@@ -331,18 +331,4 @@ impl<'a, T: Real> Products<'a, T> {
 /// Of XᵀX, one triangle is enough.
 fn needed_entries([x, y]: [usize; 2]) -> Keep {
     if x == y { Keep::LOWER_TRIANGLE } else { Keep::All }
-}
-
-fn mirror_lower_triangle(matrix: &mut [f64], size: usize) {
-    /// This many rows are mirrored together, so that each write fills a cache line.
-    const ROWS_AT_ONCE: usize = 8;
-
-    for top in (0..size).step_by(ROWS_AT_ONCE) {
-        let end = size.min(top + ROWS_AT_ONCE);
-        for j in 0..end {
-            for i in top.max(j + 1)..end {
-                matrix[j * size + i] = matrix[i * size + j];
-            }
-        }
-    }
 }

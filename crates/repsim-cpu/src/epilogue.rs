@@ -8,7 +8,7 @@ use repsim_core::backend::{Curve, Epilogue, GaussianForm};
 
 use crate::integers::{RUN_COLUMNS, unpack_run};
 use crate::packing::PackedSamples;
-use crate::real::Real;
+use crate::real::{Real, greater, lesser};
 use crate::simd::STRIP;
 
 /// Part of a tile's row. It pairs row `i` of the left panel with the right panel's rows from `first_j` on.
@@ -89,30 +89,65 @@ fn apply_curve<T: Real>(curve: Curve, part: RowPart<T>, squared_distances: &mut 
             let exponents = squared_distances;
             apply_gaussian(form, exponents, out);
         }
-        Curve::Exponential { left, right, gain } => {
-            // `left` and `right` have an exponent for each sample: a and b in the curve's formula.
-            let root = |exponent: f64| 1.0 / (exponent / 2.0).decay().exp;
-            let left_root = root(left[part.left_sample()]);
-            let b_values = &right[part.first_right_sample()..];
-            for ((out, s), &b) in out.iter_mut().zip(&*squared_distances).zip(b_values) {
-                *out = T::from_f64(exponential_distance(left_root, root(b), s.to_f64() * gain));
+        Curve::Exponential {
+            roots: [left, right],
+            gain,
+            ..
+        } => {
+            let left_root = left[part.left_sample()];
+            let right_roots = &right[part.first_right_sample()..][..out.len()];
+            let terms = &mut *squared_distances;
+            for s in &mut *terms {
+                *s = T::from_f64(s.to_f64() * gain / 2.0);
+            }
+            map_by_vectors(
+                terms,
+                out,
+                #[inline(always)]
+                |half_s| half_s.decay().one_minus_exp,
+            );
+            for (out, &right_root) in out.iter_mut().zip(right_roots) {
+                *out = T::from_f64(exponential_distance(left_root, right_root, out.to_f64()));
             }
         }
     }
 }
 
-/// exp(u·u) + exp(v·v) − 2·exp(u·v), from the square roots of the first two terms and s = ‖u − v‖².
+/// Writes `function` of each value to `out`. The last values take a whole vector too, since a slow function would take
+/// longer for them, one by one, than for all the others of a short row.
 #[inline(always)]
-fn exponential_distance(left_root: f64, right_root: f64, s: f64) -> f64 {
+fn map_by_vectors<T: Real>(values: &[T], out: &mut [T], function: impl Fn(T) -> T) {
+    let len = values.len();
+    let by_loop = if len < STRIP { len } else { len / STRIP * STRIP };
+    for (out, &value) in out[..by_loop].iter_mut().zip(values) {
+        *out = function(value);
+    }
+    // This vector overlaps the one before.
+    if by_loop < len
+        && let (Some(last_out), Some(last_values)) =
+            (out.last_chunk_mut::<STRIP>(), values.last_chunk::<STRIP>())
+    {
+        let mut results = *last_values;
+        for result in &mut results {
+            *result = function(*result);
+        }
+        *last_out = results;
+    }
+}
+
+/// exp(u·u) + exp(v·v) − 2·exp(u·v), from the square roots of the first two terms, and 1 − exp(−s/2) for
+/// s = ‖u − v‖².
+#[inline(always)]
+fn exponential_distance(left_root: f64, right_root: f64, one_minus_exp: f64) -> f64 {
     // exp(u·v) is the product of the roots and exp(−s/2). In this form neither term is negative, so they cannot cancel.
-    let one_minus_exp = (s / 2.0).decay().one_minus_exp;
     // The roots may be infinite, so neither ∞ − ∞ nor 0·∞ may be used.
     let gap = if left_root == right_root {
         0.0
     } else {
         left_root - right_root
     };
-    let distance = gap * gap + 2.0 * (left_root.min(right_root) * one_minus_exp) * left_root.max(right_root);
+    let distance =
+        gap * gap + 2.0 * (lesser(left_root, right_root) * one_minus_exp) * greater(left_root, right_root);
     if one_minus_exp == 0.0 { 0.0 } else { distance }
 }
 
@@ -121,21 +156,24 @@ fn exponential_distance(left_root: f64, right_root: f64, s: f64) -> f64 {
 fn apply_gaussian<T: Real>(form: GaussianForm, exponents: &[T], out: &mut [T]) {
     let two = T::from_f64(2.0);
     match form {
-        GaussianForm::Kernel => {
-            for (out, t) in out.iter_mut().zip(exponents) {
-                *out = t.decay().exp;
-            }
-        }
-        GaussianForm::DistanceSquared => {
-            for (out, t) in out.iter_mut().zip(exponents) {
-                *out = two * t.decay().one_minus_exp;
-            }
-        }
-        GaussianForm::Distance => {
-            for (out, t) in out.iter_mut().zip(exponents) {
-                *out = (two * t.decay().one_minus_exp).sqrt();
-            }
-        }
+        GaussianForm::Kernel => map_by_vectors(
+            exponents,
+            out,
+            #[inline(always)]
+            |t| t.decay().exp,
+        ),
+        GaussianForm::DistanceSquared => map_by_vectors(
+            exponents,
+            out,
+            #[inline(always)]
+            |t| two * t.decay().one_minus_exp,
+        ),
+        GaussianForm::Distance => map_by_vectors(
+            exponents,
+            out,
+            #[inline(always)]
+            |t| (two * t.decay().one_minus_exp).sqrt(),
+        ),
     }
 }
 

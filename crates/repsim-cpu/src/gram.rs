@@ -7,12 +7,12 @@ use repsim_core::{Operand, Result};
 
 use crate::Cpu;
 use crate::packing::{Format, PackedSamples};
-use crate::product::{add_product, block_bytes};
+use crate::product::{add_product, block_bytes, mirror_lower_triangle};
 use crate::real::Real;
 use crate::simd::Keep;
 
-/// The products of some samples with each other, row by row. Only the lower triangle is valid.
-pub fn lower_gram<T: Real>(cpu: &Cpu, operand: Operand, samples: Range<usize>) -> Result<Vec<f64>> {
+/// The products of some samples with each other, row by row.
+pub fn gram<T: Real>(cpu: &Cpu, operand: Operand, samples: Range<usize>) -> Result<Vec<f64>> {
     let features = operand.layer.features();
     let format = Format {
         holds_pairs: operand.recipe.allows_integers && cpu.multiplies_integers(),
@@ -31,5 +31,6 @@ pub fn lower_gram<T: Real>(cpu: &Cpu, operand: Operand, samples: Range<usize>) -
         &mut gram,
         threads,
     )?;
+    mirror_lower_triangle(&mut gram, samples.len());
     Ok(gram)
 }

@@ -16,12 +16,15 @@ static KEPT: Mutex<Kept> = Mutex::new(Kept::NONE);
 struct Kept {
     /// The most recently freed comes last.
     buffers: Vec<Memory>,
+    /// Their total length.
+    bytes: usize,
     most_bytes: usize,
 }
 
 impl Kept {
     const NONE: Self = Self {
         buffers: Vec::new(),
+        bytes: 0,
         most_bytes: 0,
     };
 
@@ -32,24 +35,27 @@ impl Kept {
             .buffers
             .iter()
             .rposition(|memory| fitting.contains(&memory.len()))?;
-        Some(self.buffers.remove(index))
+        Some(self.remove(index))
     }
 
     /// Removes the oldest buffers until the others are within the limits.
     fn remove_excess(&mut self) -> Vec<Memory> {
-        let mut bytes = 0;
-        let is_within_limit = |memory: &&Memory| {
-            bytes += memory.len();
-            bytes <= self.most_bytes
-        };
-        let kept_count = self
-            .buffers
-            .iter()
-            .rev()
-            .take(MOST_BUFFERS)
-            .take_while(is_within_limit)
-            .count();
-        self.buffers.drain(..self.buffers.len() - kept_count).collect()
+        let mut excess = Vec::new();
+        while self.bytes > self.most_bytes || self.buffers.len() > MOST_BUFFERS {
+            excess.push(self.remove(0));
+        }
+        excess
+    }
+
+    fn add(&mut self, memory: Memory) {
+        self.bytes += memory.len();
+        self.buffers.push(memory);
+    }
+
+    fn remove(&mut self, index: usize) -> Memory {
+        let memory = self.buffers.remove(index);
+        self.bytes -= memory.len();
+        memory
     }
 }
 
@@ -82,7 +88,7 @@ pub fn give(memory: Memory) {
         && let Some(mut kept) = lock()
         && memory.len() <= kept.most_bytes
     {
-        kept.buffers.push(memory);
+        kept.add(memory);
         let excess = kept.remove_excess();
         // Unmapping is slow, so other threads must not wait for it.
         drop(kept);
@@ -98,6 +104,7 @@ mod tests {
     fn the_latest_buffers_are_kept_within_the_limit_for_requests_of_about_their_size() {
         let mut kept = Kept {
             buffers: [500, 400, 100].map(|bytes| Memory::zeroed(bytes).unwrap()).into(),
+            bytes: 1000,
             most_bytes: 600,
         };
         assert_eq!(kept.remove_excess().len(), 1);

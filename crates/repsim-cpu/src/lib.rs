@@ -21,6 +21,7 @@ mod cross_norms;
 mod digits;
 pub mod eigen;
 mod epilogue;
+mod few_rows;
 mod gather;
 mod gram;
 mod integers;

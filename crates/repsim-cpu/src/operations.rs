@@ -140,8 +140,8 @@ impl HostTileOps for Cpu {
         )
     }
 
-    fn lower_gram(&self, operand: Operand, samples: Range<usize>) -> Result<Vec<f64>> {
-        with_wide_type!(self, gram::lower_gram(operand, samples))
+    fn gram(&self, operand: Operand, samples: Range<usize>) -> Result<Vec<f64>> {
+        with_wide_type!(self, gram::gram(operand, samples))
     }
 
     fn multiplies_integers(&self) -> bool {

@@ -109,3 +109,18 @@ fn add_band<T: Real>(
         );
     }
 }
+
+/// Copies the lower triangle of a row-major square matrix to its upper one.
+pub fn mirror_lower_triangle(matrix: &mut [f64], size: usize) {
+    /// This many rows are mirrored together, so that each write fills a cache line.
+    const ROWS_AT_ONCE: usize = 8;
+
+    for top in (0..size).step_by(ROWS_AT_ONCE) {
+        let end = size.min(top + ROWS_AT_ONCE);
+        for j in 0..end {
+            for i in top.max(j + 1)..end {
+                matrix[j * size + i] = matrix[i * size + j];
+            }
+        }
+    }
+}

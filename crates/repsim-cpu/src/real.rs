@@ -37,6 +37,9 @@ pub trait Real:
 
     fn sqrt(self) -> Self;
 
+    /// self·a + b, with one rounding.
+    fn mul_add(self, a: Self, b: Self) -> Self;
+
     /// The nearest f16, for magnitudes below 65,520.
     fn to_half(self) -> Self;
 
@@ -106,6 +109,11 @@ impl Real for f32 {
     #[inline(always)]
     fn sqrt(self) -> Self {
         f32::sqrt(self)
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: Self, b: Self) -> Self {
+        f32::mul_add(self, a, b)
     }
 
     #[inline(always)]
@@ -214,6 +222,11 @@ impl Real for f64 {
     #[inline(always)]
     fn sqrt(self) -> Self {
         f64::sqrt(self)
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: Self, b: Self) -> Self {
+        f64::mul_add(self, a, b)
     }
 
     #[inline(always)]

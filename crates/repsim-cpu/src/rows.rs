@@ -7,13 +7,19 @@ use repsim_core::{Dtype, Layer, Result, RowNorm, scale_for, widen_f16};
 
 use crate::buffer::Buffer;
 use crate::real::Real;
-use crate::simd::{Isa, LANES, Lanes, STRIP, WithLanes};
+use crate::simd::{Isa, LANES, Lanes, STRIP, WithLanes, prefetch_l2};
 
 /// The most bytes that are read at once, unless a strip of rows is larger.
 pub const READ_BYTES: usize = 128 << 10;
 
 /// A bound on what a reader holds for each column of a wide layer: a strip of rows in f64, or in both f16 and f32.
 pub const READER_BYTES_PER_COLUMN: usize = STRIP * size_of::<f64>();
+
+/// How many values ahead a row is prefetched, if it is read from end to end.
+const LOOKAHEAD: usize = 1024;
+
+/// Two strips of rows with this many features fit the second-level cache with ease.
+const MOST_SHORT_FEATURES: usize = 2048;
 
 /// A bound on a reader's memory.
 pub fn reader_bytes(features: usize) -> usize {
@@ -181,9 +187,10 @@ impl<V: RowVisitor> WithLanes for Visit<'_, V> {
 }
 
 #[inline(always)]
-fn for_each_group<L: Lanes, S: Real>(values: &[S], mut visit: impl FnMut(Range<usize>, L)) {
+fn for_each_group<L: Lanes, S: Real>(values: &[S], lookahead: usize, mut visit: impl FnMut(Range<usize>, L)) {
     let (groups, rest) = values.as_chunks::<LANES>();
     for (index, group) in groups.iter().enumerate() {
+        prefetch_l2(group.as_ptr().wrapping_add(lookahead));
         visit(index * LANES..index * LANES + LANES, S::to_lanes(group));
     }
     if !rest.is_empty() {
@@ -210,7 +217,18 @@ impl<L: Lanes, S: Real> RowBlock for StoredRows<'_, L, S> {
     #[inline(always)]
     fn for_each_group(&self, sample: usize, columns: Range<usize>, visit: impl FnMut(Range<usize>, L)) {
         let row_start = (sample - self.first_sample) * self.features;
-        for_each_group(&self.values[row_start + columns.start..][..columns.len()], visit);
+        // Visitors take the same few columns of many rows, which defeats the processor's own prefetching. The same columns
+        // of the next strip come soon, unless the rows are long. Then this row's next columns come sooner.
+        let lookahead = if self.features <= MOST_SHORT_FEATURES {
+            (STRIP * self.features).max(LOOKAHEAD)
+        } else {
+            columns.len()
+        };
+        for_each_group(
+            &self.values[row_start + columns.start..][..columns.len()],
+            lookahead,
+            visit,
+        );
     }
 }
 
@@ -271,6 +289,7 @@ impl RowScaling {
             let mut peaks = L::splat(0.0);
             for_each_group(
                 row,
+                LOOKAHEAD,
                 #[inline(always)]
                 |_, x| peaks = peaks.max_magnitude(x),
             );
@@ -302,6 +321,7 @@ impl RowScaling {
         let mut sums = L::splat(0.0);
         for_each_group(
             row,
+            LOOKAHEAD,
             #[inline(always)]
             |group, x| {
                 let centred = self.centred::<L, S>(x).first(group.end - group.start);

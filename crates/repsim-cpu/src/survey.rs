@@ -27,6 +27,9 @@ const SEGMENT_VALUES: usize = 1 << 16;
 /// A block's rows are taken this many columns at a time, so that those columns' statistics stay in the first-level cache.
 const COLUMNS_AT_ONCE: usize = 512;
 
+/// A smaller layer is read whole for its medians, which is quicker than reading its rows one by one.
+const MOST_BYTES_READ_WHOLE: usize = 32 << 10;
+
 /// The number of lists with a value for each column: `shift`, `peaks`, `mean`, `squares` and the probe weights.
 const COLUMN_STATISTICS: usize = 5;
 
@@ -164,8 +167,17 @@ impl<'a> Surveyor<'a> {
 
         let mut reader = self.reader()?;
         let mut values = Buffer::<[f64; LANES]>::unspecified(rows.len() * groups)?;
-        for (row, out) in rows.into_iter().zip(values.chunks_exact_mut(groups)) {
-            reader.visit_rows(row..row + 1, &mut RowCopier { features, out })?;
+        let mut copier = RowCopier {
+            features,
+            rows: &rows,
+            out: &mut values,
+        };
+        if self.layer.samples() * self.layer.row_bytes() <= MOST_BYTES_READ_WHOLE {
+            reader.visit_rows(0..self.layer.samples(), &mut copier)?;
+        } else {
+            for &row in &rows {
+                reader.visit_rows(row..row + 1, &mut copier)?;
+            }
         }
         let medians = self.cpu.isa.run(
             #[inline(always)]
@@ -269,21 +281,29 @@ fn first_non_finite_row(layer: &Layer) -> Result<Option<usize>> {
     Ok(first)
 }
 
-/// Keeps one normalised row.
+/// Keeps some normalised rows, end to end.
 struct RowCopier<'a> {
     features: usize,
+    /// The samples to keep, in ascending order.
+    rows: &'a [usize],
     out: &'a mut [[f64; LANES]],
 }
 
 impl RowVisitor for RowCopier<'_> {
     #[inline(always)]
     fn visit<B: RowBlock>(&mut self, block: B) {
-        block.for_each_group(
-            block.samples().start,
-            0..self.features,
-            #[inline(always)]
-            |group, y| self.out[group.start / LANES] = y.to_f64s(),
-        );
+        let samples = block.samples();
+        let outs = self.out.chunks_exact_mut(self.features.div_ceil(LANES));
+        for (&row, out) in self.rows.iter().zip(outs) {
+            if samples.contains(&row) {
+                block.for_each_group(
+                    row,
+                    0..self.features,
+                    #[inline(always)]
+                    |group, y| out[group.start / LANES] = y.to_f64s(),
+                );
+            }
+        }
     }
 }
 

@@ -151,7 +151,9 @@ impl<'a> Formula<'a> {
                         ..defaults(form)
                     }
                 }
-                Curve::Exponential { left, right, gain } => Self {
+                Curve::Exponential {
+                    left, right, gain, ..
+                } => Self {
                     close,
                     by_row: Some(left),
                     by_col: Some(right),

@@ -17,15 +17,16 @@ pub struct GramFactor {
     pub pivots: Vec<f64>,
 }
 
-/// Factors a Gram matrix, of which only the upper triangle is read. It stops after `most_columns`, or once what is left of
+/// Factors a Gram matrix. It stops after `most_columns`, or once what is left of
 /// every row is rounding error.
-pub fn gram_factor(gram: Array2<f64>, most_columns: usize) -> Result<GramFactor> {
+pub fn gram_factor(mut gram: Array2<f64>, most_columns: usize) -> Result<GramFactor> {
     let size = gram.nrows();
-    let (mut entries, _) = gram.as_standard_layout().into_owned().into_raw_vec_and_offset();
-    drop(gram);
     stoppably(size, move || {
-        // Read by columns, the upper triangle is the lower one, which faer replaces by the factor of the permuted rows.
-        let mut lower = MatMut::from_column_major_slice_mut(&mut entries, size, size);
+        // A symmetric matrix reads the same by columns. faer replaces its lower triangle by the factor of the permuted rows.
+        let entries = gram
+            .as_slice_memory_order_mut()
+            .ok_or_else(|| decomposition_error("the matrix has gaps"))?;
+        let mut lower = MatMut::from_column_major_slice_mut(entries, size, size);
         let mut row_at_position = vec![0usize; size];
         let mut position_of_row = vec![0usize; size];
         let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<usize, f64>(
@@ -44,16 +45,15 @@ pub fn gram_factor(gram: Array2<f64>, most_columns: usize) -> Result<GramFactor>
         .map_err(decomposition_error)?;
 
         let columns = outcome.rank.min(most_columns);
-        let entry = |(row, column): (usize, usize)| {
-            let position = position_of_row[row];
-            if column <= position {
-                lower[(position, column)]
-            } else {
-                0.0
+        let mut matrix = Array2::zeros((size, columns));
+        for (position, &row) in row_at_position.iter().enumerate() {
+            let known_entries = lower.as_ref().row(position).iter().take(position + 1);
+            for (out, &entry) in matrix.row_mut(row).iter_mut().zip(known_entries) {
+                *out = entry;
             }
-        };
+        }
         Ok(GramFactor {
-            matrix: Array2::from_shape_fn((size, columns), entry),
+            matrix,
             pivots: (0..columns)
                 .map(|column| lower[(column, column)].powi(2))
                 .collect(),

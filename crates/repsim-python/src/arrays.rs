@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use numpy::ndarray::ArrayViewD;
 use numpy::{Element, PyArrayDyn, PyArrayMethods};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use repsim::half::{bf16, f16};
 use repsim::{Activations, Extraction, Result, cuda};
 
 /// A NumPy array of one of the types that repsim reads.
-#[derive(FromPyObject)]
 pub enum Array<'py> {
     F32(Bound<'py, PyArrayDyn<f32>>),
     F64(Bound<'py, PyArrayDyn<f64>>),
@@ -21,6 +21,15 @@ pub enum Array<'py> {
     Bf16(Bound<'py, PyArrayDyn<i16>>),
 }
 
+/// A derived conversion would build an exception for each variant that it rules out, which takes longer than a tiny job.
+impl<'py> FromPyObject<'_, 'py> for Array<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Self::of(&object).ok_or_else(|| PyTypeError::new_err("an array of floats was expected"))
+    }
+}
+
 /// `PyReadonlyArray` is not used, since it compares each new borrow with all borrows of the same base array. That is
 /// quadratic for a list of views, such as `list(x)` or `numpy.split` gives.
 fn view_of<'a, T: Element>(array: &'a Bound<'_, PyArrayDyn<T>>) -> ArrayViewD<'a, T> {
@@ -28,7 +37,15 @@ fn view_of<'a, T: Element>(array: &'a Bound<'_, PyArrayDyn<T>>) -> ArrayViewD<'a
     unsafe { array.as_array() }
 }
 
-impl Array<'_> {
+impl<'py> Array<'py> {
+    fn of(object: &Bound<'py, PyAny>) -> Option<Self> {
+        (object.cast().cloned().map(Self::F32))
+            .or_else(|_| object.cast().cloned().map(Self::F64))
+            .or_else(|_| object.cast().cloned().map(Self::F16))
+            .or_else(|_| object.cast().cloned().map(Self::Bf16))
+            .ok()
+    }
+
     pub fn activations(&self) -> Activations<'_> {
         match self {
             Self::F32(array) => view_of(array).into(),
@@ -70,9 +87,34 @@ impl OnGpu<'_> {
 
 /// A node of the Python half's `_tree.py`. A NumPy array is recognised by its type, and any other node by the names of
 /// its attributes.
-#[derive(FromPyObject)]
 pub enum Tree<'py> {
     Array(Array<'py>),
+    Node(Node<'py>),
+}
+
+impl<'py> FromPyObject<'_, 'py> for Tree<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        match Array::of(&object) {
+            Some(array) => Ok(Self::Array(array)),
+            None => object.extract().map(Self::Node),
+        }
+    }
+}
+
+impl Tree<'_> {
+    pub fn activations(&self) -> Result<Activations<'_>> {
+        match self {
+            Self::Array(array) => Ok(array.activations()),
+            Self::Node(node) => node.activations(),
+        }
+    }
+}
+
+/// Any node but an array. The variants are tried in turn, so the most common comes first.
+#[derive(FromPyObject)]
+pub enum Node<'py> {
     Dict {
         entries: Vec<(String, Tree<'py>)>,
     },
@@ -106,16 +148,15 @@ pub enum Tree<'py> {
     },
 }
 
-impl Tree<'_> {
-    pub fn activations(&self) -> Result<Activations<'_>> {
+impl Node<'_> {
+    fn activations(&self) -> Result<Activations<'_>> {
         Ok(match self {
-            Self::Array(array) => array.activations(),
             Self::Dict { entries } => {
                 let entries = entries.iter().map(|(name, tree)| Ok((name, tree.activations()?)));
                 Activations::dict(entries.collect::<Result<Vec<_>>>()?)
             }
             Self::Sequence { items, is_tuple } => {
-                let items = items.iter().map(Self::activations).collect::<Result<Vec<_>>>()?;
+                let items = items.iter().map(Tree::activations).collect::<Result<Vec<_>>>()?;
                 if *is_tuple {
                     Activations::tuple(items)
                 } else {

@@ -25,6 +25,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("MEASURE_OPTIONS", measure_options)?;
     module.add_function(wrap_pyfunction!(scoring::score, module)?)?;
+    module.add_function(wrap_pyfunction!(scoring::compare, module)?)?;
     module.add_function(wrap_pyfunction!(scoring::axes, module)?)?;
     module.add_function(wrap_pyfunction!(results::load, module)?)?;
     module.add_function(wrap_pyfunction!(results::save, module)?)?;

@@ -21,20 +21,33 @@ pub fn to_python<'py>(py: Python<'py>, results: &Results) -> PyResult<Bound<'py,
         layers.append((&array.model, &array.name, depth, &array.tags))?;
     }
 
+    let measures = measures_to_python(py, results)?;
+    let warnings = warnings_to_python(py, results)?;
+    (layers, measures, warnings, results.notes(), results.record()).into_pyobject(py)
+}
+
+/// What Python's `compare` needs: (measures, warnings).
+pub fn pair_to_python<'py>(py: Python<'py>, results: &Results) -> PyResult<Bound<'py, PyTuple>> {
+    (measures_to_python(py, results)?, warnings_to_python(py, results)?).into_pyobject(py)
+}
+
+fn measures_to_python<'py>(py: Python<'py>, results: &Results) -> PyResult<Bound<'py, PyList>> {
     let measures = PyList::empty(py);
     for &measure in results.measures() {
         let scored = results.scores(measure).map_err(to_exception)?;
         let parts = parts_of_measure(py, results, &scored)?;
         measures.append((measure.to_string(), parts, undefined_reasons(&scored)))?;
     }
+    Ok(measures)
+}
 
+fn warnings_to_python<'py>(py: Python<'py>, results: &Results) -> PyResult<Bound<'py, PyList>> {
     let warnings = PyList::empty(py);
     for warning in results.warnings() {
         let kind = format!("{:?}", warning.kind()).to_lowercase();
         warnings.append((kind, warning.spelled(as_keyword)))?;
     }
-
-    (layers, measures, warnings, results.notes(), results.record()).into_pyobject(py)
+    Ok(warnings)
 }
 
 /// A measure's matrices by name, such as `score` and `ci_low`, with the settings of its test and its intervals.

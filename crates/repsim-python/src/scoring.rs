@@ -9,7 +9,7 @@ use repsim::{Run, ZooBuilder};
 
 use crate::arrays::{Side, Tree};
 use crate::calls::{run_interruptibly, to_exception};
-use crate::results::to_python;
+use crate::results::{pair_to_python, to_python};
 use crate::settings::Settings;
 
 /// A zoo with its inputs and its options of reading, not yet opened.
@@ -47,7 +47,6 @@ pub fn score<'py>(
         let mut run = Run::new(&opened_zoo)
             .measures(settings.measures.clone())
             .extend(settings.extend)
-            .hash_layers(!settings.is_one_pair)
             .options(options);
         if let Some(folder) = &out {
             run = run.out(folder);
@@ -55,6 +54,27 @@ pub fn score<'py>(
         run.score()
     })?;
     to_python(py, &results)
+}
+
+/// Scores the layer in `x` against that in `y`. The results cannot be saved, so they get no hashes and no record.
+#[pyfunction]
+pub fn compare<'py>(
+    py: Python<'py>,
+    x: Side<'py>,
+    y: Side<'py>,
+    settings: &str,
+) -> PyResult<Bound<'py, PyTuple>> {
+    let settings = Settings::parse(settings).map_err(to_exception)?;
+    let builder = builder_with_inputs(&x, Some(&y), &settings).map_err(to_exception)?;
+    let progress = None;
+    let results = run_interruptibly(py, &settings, progress, |options| {
+        Run::new(&builder.open()?)
+            .measures(settings.measures.clone())
+            .hash_layers(false)
+            .options(options)
+            .score()
+    })?;
+    pair_to_python(py, &results)
 }
 
 /// What the axes of each layer are, by the layer's name. It fails where scoring would.

@@ -50,8 +50,6 @@ pub struct Settings {
     skip_bad: bool,
     subjects: bool,
     pub extend: bool,
-    /// Whether the call is `compare`, whose results are never saved.
-    pub is_one_pair: bool,
     // These three are the parameters of a kernel matrix.
     pub sigma: Option<f64>,
     pub sigmas: Option<Vec<f64>>,

@@ -51,6 +51,8 @@ pub enum Curve<'a> {
     Exponential {
         left: &'a [f64],
         right: &'a [f64],
+        /// exp(a/2) for each a in `left`, and the same for `right`. A back end may use either form.
+        roots: [&'a [f64]; 2],
         gain: f64,
     },
 }
@@ -199,8 +201,8 @@ pub trait HostTileOps: Sync {
     /// Computes `tile` of a job straight into `out`, which has exactly its entries, as wide values.
     fn fill_in_place(&self, job: Job, tile: &Tile, out: &mut [u8]) -> Result<()>;
 
-    /// The Gram matrix of some samples of an operand, row by row. Only its lower triangle is valid, with its diagonal.
-    fn lower_gram(&self, operand: Operand, samples: Range<usize>) -> Result<Vec<f64>>;
+    /// The Gram matrix of some samples of an operand, row by row.
+    fn gram(&self, operand: Operand, samples: Range<usize>) -> Result<Vec<f64>>;
 
     /// Whether it makes use of [`Recipe::allows_integers`](crate::Recipe::allows_integers).
     fn multiplies_integers(&self) -> bool;

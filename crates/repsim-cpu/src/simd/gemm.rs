@@ -23,7 +23,7 @@ use super::vector::Vector;
 
 /// Terms summed in a register before they join the result. Short runs bound rounding error, and keep the
 /// right operand's columns in the first-level cache. A term of integers is a pair of features.
-const RUN: usize = RUN_FEATURES / 2;
+pub const RUN: usize = RUN_FEATURES / 2;
 
 /// The most registers across a micro-tile.
 const REGISTERS: usize = 3;

@@ -3,6 +3,7 @@
 //! Two integers take the place of one f32, so a panel of them has the usual layout, and the kernel loads them as usual.
 //! Only the multiplication differs: it adds the two products of each lane's pair to a 32-bit sum.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::vector::Vector;
@@ -10,6 +11,41 @@ use super::vector::Vector;
 /// A register of pairs. With `FUSED`, one VNNI instruction multiplies and adds. Both ways give the same sums.
 #[derive(Clone, Copy)]
 pub struct Pairs<V, const FUSED: bool>(V);
+
+/// `_mm512_dpwssd_epi32`. The compiler would split that intrinsic into two instructions, to shorten a latency that does
+/// not matter here.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn avx512_vnni(mut sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: this function has the instruction, which touches only these registers.
+    unsafe {
+        asm!(
+            "vpdpwssd {}, {}, {}",
+            inout(zmm_reg) sums,
+            in(zmm_reg) a,
+            in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+/// `_mm256_dpwssd_avx_epi32`, likewise.
+#[inline]
+#[target_feature(enable = "avx2,avxvnni")]
+fn avx_vnni(mut sums: __m256i, a: __m256i, b: __m256i) -> __m256i {
+    // SAFETY: this function has the instruction, which touches only these registers.
+    unsafe {
+        asm!(
+            "{{vex}} vpdpwssd {}, {}, {}",
+            inout(ymm_reg) sums,
+            in(ymm_reg) a,
+            in(ymm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
 
 macro_rules! impl_pairs {
     ($floats:ty, $integers:ty, fused: $fused:expr, products: $products:expr, add: $add:expr, convert: $convert:expr, times: $times:expr) => {
@@ -67,7 +103,7 @@ macro_rules! impl_pairs {
 
 impl_pairs!(
     __m512, __m512i,
-    fused: _mm512_dpwssd_epi32,
+    fused: avx512_vnni,
     products: _mm512_madd_epi16,
     add: _mm512_add_epi32,
     convert: _mm512_cvtepi32_ps,
@@ -75,7 +111,7 @@ impl_pairs!(
 );
 impl_pairs!(
     __m256, __m256i,
-    fused: _mm256_dpwssd_avx_epi32,
+    fused: avx_vnni,
     products: _mm256_madd_epi16,
     add: _mm256_add_epi32,
     convert: _mm256_cvtepi32_ps,

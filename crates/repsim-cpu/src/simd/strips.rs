@@ -57,27 +57,65 @@ pub trait Interleave: Copy {
     }
 }
 
-impl Interleave for f64 {}
+impl Interleave for f64 {
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn interleave(isa: Isa, rows: &[&[f64]; STRIP], strip: &mut [f64]) {
+        let avx_columns = columns_for_avx(isa, rows, strip, 2);
+        for column in (0..avx_columns).step_by(2) {
+            for first_row in [0, 4, 8, 12] {
+                // SAFETY: by `columns_for_avx`, the processor has AVX, and the strip and every row have the two columns.
+                unsafe { transpose_4_by_2(rows, first_row, column, strip) };
+            }
+        }
+        interleave_from(avx_columns, rows, strip);
+    }
+}
 
 impl Interleave for f32 {
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     fn interleave(isa: Isa, rows: &[&[f32]; STRIP], strip: &mut [f32]) {
-        let has_avx = !matches!(isa.level, super::isa::Level::Portable);
-        let depth = strip.len() / STRIP;
-        // AVX transposes four columns at a time, and `interleave_from` takes the rest.
-        let avx_columns = if has_avx { depth / 4 * 4 } else { 0 };
-        assert!(rows.iter().all(|row| row.len() >= avx_columns));
-
+        let avx_columns = columns_for_avx(isa, rows, strip, 4);
         for column in (0..avx_columns).step_by(4) {
             for first_row in [0, 8] {
-                // SAFETY: the processor has AVX, or this loop would be empty. The four columns are below `avx_columns`,
-                // so they lie in the strip, and by the assertion in every row.
+                // SAFETY: by `columns_for_avx`, the processor has AVX, and the strip and every row have the four columns.
                 unsafe { transpose_8_by_4(rows, first_row, column, strip) };
             }
         }
         interleave_from(avx_columns, rows, strip);
     }
+}
+
+/// How many of the strip's columns AVX transposes, `at_once` at a time. It is 0 without AVX, and every row has so many.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn columns_for_avx<T>(isa: Isa, rows: &[&[T]; STRIP], strip: &[T], at_once: usize) -> usize {
+    let has_avx = !matches!(isa.level, super::isa::Level::Portable);
+    let depth = strip.len() / STRIP;
+    let columns = if has_avx { depth / at_once * at_once } else { 0 };
+    assert!(rows.iter().all(|row| row.len() >= columns));
+    columns
+}
+
+/// Copies two columns of four rows to their places in the strip.
+///
+/// # Safety
+/// The processor must have AVX. `first_row` must be 0, 4, 8 or 12. Every row, and the strip, must have the two columns
+/// from `column` on.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+#[allow(unsafe_op_in_unsafe_fn)]
+unsafe fn transpose_4_by_2(rows: &[&[f64]; STRIP], first_row: usize, column: usize, strip: &mut [f64]) {
+    use std::arch::x86_64::*;
+
+    // Each register holds the two columns of two rows that are two apart.
+    let source = |row: usize| rows[first_row + row].as_ptr().add(column);
+    let even_rows = _mm256_loadu2_m128d(source(2), source(0));
+    let odd_rows = _mm256_loadu2_m128d(source(3), source(1));
+    let out = strip.as_mut_ptr().add(column * STRIP + first_row);
+    _mm256_storeu_pd(out, _mm256_unpacklo_pd(even_rows, odd_rows));
+    _mm256_storeu_pd(out.add(STRIP), _mm256_unpackhi_pd(even_rows, odd_rows));
 }
 
 /// Fills the strip's columns from `first_column` on, one value at a time.

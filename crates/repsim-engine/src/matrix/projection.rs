@@ -2,6 +2,7 @@
 //! of the inputs X and W, and Ω is the projection matrix `omega`.
 
 use ndarray::{Array1, Array2};
+use rayon::prelude::*;
 use repsim_core::backend::{BackendExt, Job, Purpose};
 use repsim_core::{Backend, Layer, Result, RowNorm, Tile};
 
@@ -10,6 +11,9 @@ use super::item::{Item, NamedLayer, Sides};
 use super::options::Matrix;
 use super::setup::{Projection, Setup, survey_items};
 use super::sizes::PROJECTION_EDGE;
+
+/// A loop over fewer projected rows is not worth sharing.
+const ROWS_PER_TASK: usize = 1 << 12;
 
 /// XΩ or WΩ.
 struct Projected {
@@ -94,8 +98,16 @@ pub fn exponential_setup<'a>(
     let surveys = survey_items(backend, std::slice::from_ref(&projected), RowNorm::None)?;
 
     let mut setup = Setup::distance(matrix, &projected, &surveys[0], RowNorm::None);
+    let roots_of = |squared_norms: &[f64]| {
+        let norms = squared_norms.par_iter().with_min_len(ROWS_PER_TASK);
+        norms.map(|squared_norm| (squared_norm / 2.0).exp()).collect()
+    };
     setup.projection = Some(Projection {
         originals: item.layers(),
+        roots: Sides {
+            x: roots_of(&squared_norms.x),
+            w: roots_of(&squared_norms.w),
+        },
         squared_norms,
     });
     Ok(setup)
@@ -132,7 +144,7 @@ impl Projection<'_> {
         let uu = self.squared_norms.x[i];
         // For close u and v, the distance is at most about (1 + u·u)·exp(u·u)·‖u − v‖². So every pair with
         // ‖u − v‖² < 1e-8·(1 + u·u) falls below this threshold.
-        let threshold = 1e-8 * (1.0 + uu).powi(2) * uu.exp();
+        let threshold = 1e-8 * ((1.0 + uu) * self.roots.x[i]).powi(2);
         // Unlike `any`, this vectorises.
         let has_close_pair = values
             .iter()

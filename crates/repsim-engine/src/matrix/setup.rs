@@ -47,6 +47,8 @@ pub struct Projection<'a> {
     pub originals: Sides<Layer<'a>>,
     /// The squared norm of each projected row.
     pub squared_norms: Sides<Vec<f64>>,
+    /// exp(u·u/2) for each projected row u.
+    pub roots: Sides<Vec<f64>>,
 }
 
 /// Surveys all items' X and W in one call, so that a device can batch them.
@@ -252,10 +254,14 @@ impl<'a> Setup<'a> {
                 rates: &self.rates,
                 form,
             }
-        } else if let Some(Projection { squared_norms, .. }) = &self.projection {
+        } else if let Some(Projection {
+            squared_norms, roots, ..
+        }) = &self.projection
+        {
             Curve::Exponential {
                 left: &squared_norms.x,
                 right: &squared_norms.w,
+                roots: [&roots.x, &roots.w],
                 gain,
             }
         } else {

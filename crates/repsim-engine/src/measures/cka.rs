@@ -8,7 +8,8 @@
 //!   L. By the U-centring, they are also the row sums. So the biased HSIC is the same sum over i ≠ j, plus
 //!   (1 − 2/n)·k·l + Σk·Σl/n². No digits are lost to cancellation in it.
 
-use repsim_core::{Measure, RowNorm, Survey, Undefined, power_of_two_scale};
+use ndarray::aview1;
+use repsim_core::{Measure, RowNorm, Survey, Undefined, largest_magnitude, power_of_two_scale};
 
 use super::Route;
 use crate::prepare::layer_matrix::{Entries, TOP_EXPONENT};
@@ -47,8 +48,10 @@ impl TopSquaredNorms {
         let mut largest: f64 = 0.0;
         let mut second: f64 = 0.0;
         for &square in squared_norms {
-            second = second.max(largest.min(square));
-            largest = largest.max(square);
+            if square > second {
+                second = largest.min(square);
+                largest = largest.max(square);
+            }
         }
         Self { largest, second }
     }
@@ -98,7 +101,7 @@ fn u_centring_offsets(row_sums: &[f64]) -> Vec<f64> {
         return row_sums.iter().map(|sum| sum / 2.0).collect();
     }
     let n = row_sums.len() as f64;
-    let total: f64 = row_sums.iter().sum();
+    let total: f64 = aview1(row_sums).sum();
     let sum_of_offsets = total / (2.0 * (n - 1.0));
     row_sums
         .iter()
@@ -131,9 +134,7 @@ impl SamplePairMeasure for Cka {
 
         // The gain scales the entries to the top of f16's range. By Cauchy–Schwarz, no zᵢ·zⱼ with i ≠ j exceeds the
         // product of the two largest norms.
-        let largest_offset = offsets
-            .iter()
-            .fold(row_sums.error, |largest, offset| largest.max(offset.abs()));
+        let largest_offset = largest_magnitude(&offsets).max(row_sums.error);
         let largest_entry = (top.largest * top.second).sqrt() + 2.0 * largest_offset;
         let gain = power_of_two_scale(largest_entry, TOP_EXPONENT);
 

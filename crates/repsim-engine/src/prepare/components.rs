@@ -85,11 +85,13 @@ fn basis_flops(samples: usize, features: usize) -> f64 {
 
 /// A matrix's wide values, row by row.
 fn encode_wide(matrix: &Array2<f64>, precision: Precision) -> Vec<u8> {
-    let mut bytes = vec![0; matrix.len() * precision.wide_bytes()];
-    for (&value, out) in matrix.iter().zip(bytes.chunks_exact_mut(precision.wide_bytes())) {
-        precision.encode_wide(value, out);
+    let values = matrix.as_standard_layout();
+    let values = values.as_slice().unwrap_or_default();
+    if precision == Precision::F64 {
+        return bytemuck::cast_slice(values).to_vec();
     }
-    bytes
+    let singles = values.iter().map(|&value| (value as f32).to_le_bytes());
+    Vec::from_iter(singles).into_flattened()
 }
 
 impl Components {
@@ -166,7 +168,7 @@ impl PreparationCost for Components {
         let widths = &plan.shape.features;
         let most_components: usize = widths.iter().map(|&width| width.min(samples)).sum();
         let basis_scratch = basis_bytes(plan) * SCRATCH_PARTS / (SCRATCH_PARTS - 1);
-        let nuclear = nuclear_needs(plan);
+        let nuclear = nuclear_needs(plan, plan.shape.widest().min(samples));
         Needs {
             held: (RECIPE_BYTES_PER_FEATURE * widths.iter().sum::<usize>()) as u64,
             scratch: nuclear.scratch.max(basis_scratch),

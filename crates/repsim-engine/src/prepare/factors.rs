@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use repsim_core::{
-    Backend, Dtype, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Undefined, scale_for,
+    Backend, Dtype, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Undefined,
+    largest_magnitude, scale_for,
 };
 use repsim_io::store::{Spill, TemporarySpill};
 use repsim_linalg::GramFactor;
@@ -97,7 +98,7 @@ impl Factor<'_> {
         let columns = spill.verified_len()? / size_of::<f64>() / n;
         let stored = spill.matrix(0, Dtype::F64, [n, columns]);
         let mut peak: f64 = 0.0;
-        stored.each_row(|row| peak = row.iter().fold(peak, |peak, value| value.abs().max(peak)))?;
+        stored.each_row(|row| peak = peak.max(largest_magnitude(row)))?;
         let scale = scale_for(peak);
 
         let factor = Factor {
@@ -236,18 +237,33 @@ impl Factors {
     }
 }
 
+/// Whether a layer has more features than samples. In a single pair, one that is only a little wider stays as it is if
+/// its partner is not wide too, since their one product costs less than reducing it would.
 fn is_reduced(plan: &Plan, layer: usize) -> bool {
-    plan.shape.features[layer] > plan.shape.samples
+    let samples = plan.shape.samples;
+    let widths = &plan.shape.features;
+    let is_far_wider = 2 * widths[layer] > 3 * samples;
+    let has_one_narrow_partner = widths.len() == 2 && widths[1 - layer] < samples;
+    widths[layer] > samples && (is_far_wider || !has_one_narrow_partner)
 }
 
-/// What the product of two layers and its nuclear norm need. A GPU cannot cut the nuclear norm into blocks.
-pub fn nuclear_needs(plan: &Plan) -> Needs {
+/// The most columns that a layer's factor has.
+fn factor_width(plan: &Plan, layer: usize) -> usize {
+    if is_reduced(plan, layer) {
+        plan.shape.samples
+    } else {
+        plan.shape.features[layer]
+    }
+}
+
+/// What the product of two layers with up to `width` columns and its nuclear norm need. A GPU cannot cut the nuclear
+/// norm into blocks.
+pub fn nuclear_needs(plan: &Plan, width: usize) -> Needs {
     /// The product, and the copies that its decomposition takes.
     const MATRICES: usize = 5;
     /// A GPU pads each side of a matrix by at most this many values.
     const GPU_PADDING: usize = 8;
 
-    let width = plan.shape.widest().min(plan.shape.samples);
     let gpu_matrix_bytes = (width + GPU_PADDING).pow(2) * size_of::<f64>();
     Needs {
         scratch: product_scratch(plan, width, MATRICES),
@@ -335,8 +351,11 @@ impl PreparationCost for Factors {
 
         let n = plan.shape.samples;
         let widths = &plan.shape.features;
-        let reduced_widths: Vec<usize> = widths.iter().copied().filter(|&width| width > n).collect();
-        let nuclear = nuclear_needs(plan);
+        let layers = 0..widths.len();
+        let reduced_layers = layers.clone().filter(|&layer| is_reduced(plan, layer));
+        let reduced_widths = Vec::from_iter(reduced_layers.map(|layer| widths[layer]));
+        let widest_factor = layers.map(|layer| factor_width(plan, layer)).max().unwrap_or(0);
+        let nuclear = nuclear_needs(plan, widest_factor);
         let scratch = if reduced_widths.is_empty() {
             nuclear.scratch
         } else {

@@ -34,9 +34,18 @@ fn product_tile(backend: &dyn Backend, x: Operand, y: Operand, tile: &Tile) -> R
 
 /// One tile of a job. The tile must be a rectangle, and not the upper triangle of one.
 fn job_tile(backend: &dyn Backend, job: Job, tile: &Tile) -> Result<Array2<f64>> {
-    let mut stack = backend.stack(1, tile.len(), Purpose::Output)?;
-    backend.fill(&[job], tile, &mut stack, 0)?;
-    let values = backend.download_f64(&stack, 0, tile.len())?;
+    let values = match backend.on_host() {
+        Some(host) if backend.precision() == Precision::F64 => {
+            let mut values = vec![0.0; tile.len()];
+            host.fill_in_place(job, tile, bytemuck::cast_slice_mut(&mut values))?;
+            values
+        }
+        _ => {
+            let mut stack = backend.stack(1, tile.len(), Purpose::Output)?;
+            backend.fill(&[job], tile, &mut stack, 0)?;
+            backend.download_f64(&stack, 0, tile.len())?
+        }
+    };
     Array2::from_shape_vec((tile.rows.len(), tile.cols.len()), values).map_err(Error::failure)
 }
 
@@ -110,23 +119,25 @@ impl HostProducts {
     /// The Gram matrix XXᵀ.
     pub fn gram(&self, x: Operand) -> Result<Array2<f64>> {
         let n = x.layer.samples();
-        let mut gram = Array2::zeros((n, n));
         let host = self
             .cpu
             .on_host()
             .ok_or_else(|| Error::failure("the CPU is not the host"))?;
+        let on_diagonal = |rows: Range<usize>| {
+            Array2::from_shape_vec((rows.len(), rows.len()), host.gram(x, rows)?).map_err(Error::failure)
+        };
+        if self.blocks(x, 0..n).count() == 1 {
+            return on_diagonal(0..n);
+        }
+
+        let mut gram = Array2::zeros((n, n));
         for rows in self.blocks(x, 0..n) {
-            let lower = Array2::from_shape_vec((rows.len(), rows.len()), host.lower_gram(x, rows.clone())?);
             gram.slice_mut(s![rows.clone(), rows.clone()])
-                .assign(&lower.map_err(Error::failure)?.t());
+                .assign(&on_diagonal(rows.clone())?);
             for cols in self.blocks(x, rows.end..n) {
                 let block = product_tile(&*self.cpu, x, x, &Tile::full(rows.clone(), cols.clone()))?;
-                gram.slice_mut(s![rows.clone(), cols]).assign(&block);
-            }
-        }
-        for i in 0..n {
-            for j in 0..i {
-                gram[(i, j)] = gram[(j, i)];
+                gram.slice_mut(s![rows.clone(), cols.clone()]).assign(&block);
+                gram.slice_mut(s![cols, rows.clone()]).assign(&block.t());
             }
         }
         Ok(gram)

@@ -36,7 +36,7 @@ impl Order {
         precision: Precision,
     ) -> Self {
         let rows = sampled_rows::normalised(layer, sampled_values, norm);
-        let is_keyed = norm != RowNorm::None && has_disjoint_rows(&rows);
+        let is_keyed = norm != RowNorm::None && has_disjoint_rows(&rows, layer.features());
         let lossless = Self {
             is_keyed,
             ..Self::default()
@@ -96,10 +96,18 @@ impl Order {
 }
 
 /// Whether there are two among these unit rows that have their large values in different columns.
-fn has_disjoint_rows(rows: &[Vec<f64>]) -> bool {
+fn has_disjoint_rows(rows: &[Vec<f64>], features: usize) -> bool {
     /// Two rows u and v are disjoint if Σ|uᵢvᵢ| is below this.
     const LEAST_OVERLAP: f64 = 0.05;
 
+    /// If the magnitudes of two rows each have at least this cosine with (1, …, 1), they overlap: 2·0.73² − 1 > 0.05.
+    const LEAST_EVENNESS: f64 = 0.73;
+
+    let is_even =
+        |row: &Vec<f64>| sum_of(row, row, |x, _same| x.abs()) >= LEAST_EVENNESS * (features as f64).sqrt();
+    if rows.iter().all(is_even) {
+        return false;
+    }
     let overlaps = map_pairs(
         rows,
         #[inline(always)]
@@ -145,7 +153,7 @@ mod tests {
 
     #[test]
     fn rows_are_disjoint_by_their_columns_and_not_by_their_angle() {
-        assert!(has_disjoint_rows(&[vec![1.0, 0.0], vec![0.0, 1.0]]));
-        assert!(!has_disjoint_rows(&[vec![0.6, 0.8], vec![0.8, -0.6]]));
+        assert!(has_disjoint_rows(&[vec![1.0, 0.0], vec![0.0, 1.0]], 2));
+        assert!(!has_disjoint_rows(&[vec![0.6, 0.8], vec![0.8, -0.6]], 2));
     }
 }

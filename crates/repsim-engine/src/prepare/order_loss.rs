@@ -3,7 +3,7 @@
 
 use half::f16;
 use repsim_core::backend::keys::{UNIT, key_f32, key_f64};
-use repsim_core::{Precision, Survey};
+use repsim_core::{Precision, Survey, largest_magnitude};
 
 use super::midranks::midranks;
 use super::promotion::{CLOSE_SHARE, rounding};
@@ -37,7 +37,7 @@ impl Losses {
         /// rounding the rows, and 10 from the arithmetic.
         const MOST_ROUNDINGS: f64 = 18.0;
 
-        let largest_norm = survey.squared_norms.iter().copied().fold(0.0, f64::max);
+        let largest_norm = largest_magnitude(&survey.squared_norms);
         let error = MOST_ROUNDINGS * f64::from(f32::EPSILON / 2.0) * largest_norm;
         // Only values that are chained by small gaps can change places. Reversing l of them makes 6Σd² = 2(l³ − l).
         let chain_lengths = ascending

@@ -1,7 +1,7 @@
 //! A few fixed rows of a layer, on which the host simulates what rounding would do to the layer's
 //! distances.
 
-use repsim_core::{Layer, RowNorm, Survey, scale_for, shuffled};
+use repsim_core::{Layer, RowNorm, Survey, largest_magnitude, scale_for, shuffled};
 use repsim_devices::host;
 
 /// A sum is taken in this many partial sums, so that it vectorises.
@@ -85,7 +85,7 @@ fn normalise(row: &mut [f64], norm: RowNorm) {
         return;
     }
     // The scale keeps the squares from overflowing.
-    let peak = f64::from_bits(row.iter().map(|x| x.abs().to_bits()).max().unwrap_or(0));
+    let peak = largest_magnitude(row);
     let scale = scale_for(peak);
     let mean = if norm == RowNorm::CentredUnit {
         let scaled_sum = sum_of(row, row, |x, _same| x * scale);
@@ -97,9 +97,9 @@ fn normalise(row: &mut [f64], norm: RowNorm) {
         *x = *x * scale - mean;
     }
 
-    let length = dot(row, row).sqrt();
+    let inverse_length = dot(row, row).sqrt().recip();
     for x in row {
-        *x /= length;
+        *x *= inverse_length;
     }
 }
 
@@ -144,7 +144,7 @@ mod tests {
     fn rows_get_unit_length_with_or_without_their_mean() {
         let mut row = [3.0, 4.0];
         normalise(&mut row, RowNorm::Unit);
-        assert_eq!(row, [0.6, 0.8]);
+        assert_eq!(row.map(|x| x as f32), [0.6, 0.8]);
 
         let mut row = [1.0, 1.0, 3.0, 3.0];
         normalise(&mut row, RowNorm::CentredUnit);

@@ -9,7 +9,7 @@ from . import _native
 from ._arrays import as_array
 from ._gpu import with_device_of_arrays
 from ._keywords import checks_keywords, keywords_except
-from ._native_run import MODEL_PARTS, NativeRun
+from ._native_run import MODEL_PARTS
 from ._settings import Axes, Globs, Pool, SampleLabels, Seed, Side, Size, settings_json
 from ._stability_result import StabilityResult, as_stability_result
 from ._tree import Converter, DictNode, SequenceNode, Tree
@@ -130,21 +130,19 @@ def compare(
     converter = Converter(options)
     x_tree = _tree_of_one_layer("X", X, converter)
     y_tree = _tree_of_one_layer("Y", Y, converter)
-    settings = settings_json(with_device_of_arrays(options, converter.gpu_arrays) | {"measures": [measure], "is_one_pair": True})
-    no_folder = None
-    no_progress = None
-    run = NativeRun.of(_native.score(x_tree, y_tree, no_folder, settings, no_progress))
+    options["measures"] = [measure]
+    settings = settings_json(with_device_of_arrays(options, converter.gpu_arrays))
+    measures, warnings = _native.compare(x_tree, y_tree, settings)
 
-    warnings = [warning.message for warning in run.warnings]
     scores: dict[str, Score] = {}
-    for scored in run.measures:
-        statistics = _statistics_of_pair(scored.parts, ci)
+    for name, parts, _undefined_reasons in measures:
+        statistics = _statistics_of_pair(parts, ci)
         has_more_than_score = len(statistics) > 1
         if return_type == "result":
-            scores[scored.name] = as_stability_result(scored.name, statistics, warnings)
+            scores[name] = as_stability_result(name, statistics, [message for _kind, message in warnings])
         else:
-            scores[scored.name] = statistics if has_more_than_score else float(statistics["score"])
-    return scores if len(scores) > 1 else scores[run.measures[0].name]
+            scores[name] = statistics if has_more_than_score else float(statistics["score"])
+    return scores if len(scores) > 1 else scores[name]
 
 
 def _tree_of_one_layer(name: str, values: Any, converter: Converter) -> Tree:

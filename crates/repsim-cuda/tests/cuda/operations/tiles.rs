@@ -72,9 +72,11 @@ fn tiles_agree() {
         offset: 1e4,
         gain: 1e-4,
     });
+    let roots = [&left, &right].map(|exponents| Vec::from_iter(exponents.iter().map(|a| (a / 2.0).exp())));
     let exponential = distance(Curve::Exponential {
         left: &left,
         right: &right,
+        roots: [&roots[0], &roots[1]],
         gain: unit,
     });
 

@@ -1,7 +1,6 @@
 //! Keeps as many prepared layers in memory as the budget allows.
 
-use std::collections::{BTreeMap, BTreeSet};
-
+use foldhash::{HashMap, HashSet};
 use repsim_core::Result;
 
 use crate::prepare::{Context, Preparation, Rows};
@@ -11,7 +10,7 @@ use crate::routes::scorable::Scorable;
 const ENTRIES_PER_PAIR: usize = 4;
 
 /// One of a pair's two layers, as it is or under a replicate.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Side {
     pub layer: usize,
     /// The number of the unit's replicate that changes the layer, or `None` for the layer as it is.
@@ -53,7 +52,7 @@ pub struct LayerCache<'a, P: Preparation> {
     /// The layers that can be prepared, and so scored. No other is ever loaded.
     scorable: Scorable<()>,
     /// `None` where a replicate has no score.
-    entries: BTreeMap<Side, Option<P::Ready<'a>>>,
+    entries: HashMap<Side, Option<P::Ready<'a>>>,
     pinned_layers: usize,
     /// The most entries that there is memory for, beside the pinned ones.
     most_unpinned: usize,
@@ -73,7 +72,7 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
             preparation,
             context,
             scorable: Scorable::new(context.plan, |layer| preparation.admit(context.surveyed(layer))),
-            entries: BTreeMap::new(),
+            entries: HashMap::default(),
             pinned_layers: layers_in_half_of(context.budget.host_stacks),
             most_unpinned: layers_in_half_of(context.budget.scratch),
         }
@@ -93,7 +92,7 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
     pub fn load_batch(&mut self, pairs: &[[Side; 2]], replicates: Replicates) -> Result<usize> {
         let pinned_layers = self.pinned_layers;
         let is_pinned = |side: &Side| side.layer < pinned_layers && side.replicate.is_none();
-        let mut needed = BTreeSet::new();
+        let mut needed = HashSet::default();
         let mut unpinned = 0;
         let mut batch_len = 0;
         for &[first, second] in pairs {
@@ -121,9 +120,10 @@ impl<'a, P: Preparation> LayerCache<'a, P> {
         // Evict what this batch does not need, and then load what it lacks.
         self.entries
             .retain(|side, _| is_pinned(side) || needed.contains(side));
-        let missing = needed.into_iter().filter(|side| !self.entries.contains_key(side));
+        let mut missing = Vec::from_iter(needed.into_iter().filter(|side| !self.entries.contains_key(side)));
+        missing.sort_unstable();
         let (observed, replicated): (Vec<Side>, Vec<Side>) =
-            missing.partition(|side| side.replicate.is_none());
+            missing.into_iter().partition(|side| side.replicate.is_none());
         self.load_observed(&observed)?;
         self.make_replicates(&replicated, replicates)?;
         Ok(batch_len)
