@@ -96,16 +96,16 @@ macro_rules! impl_multiply {
                         #[cfg(target_arch = "x86_64")]
                         Level::Avx512(_) => isa.run(
                             #[inline(always)]
-                            || gemm::<$avx512, 8>(product),
+                            || gemm::<$avx512, 8, 3>(product),
                         ),
                         #[cfg(target_arch = "x86_64")]
                         Level::Avx2(_) => isa.run(
                             #[inline(always)]
-                            || gemm::<$avx2, 4>(product),
+                            || gemm::<$avx2, 4, 3>(product),
                         ),
                         #[cfg(target_arch = "aarch64")]
-                        Level::Neon(_) => gemm::<$neon, 8>(product),
-                        Level::Portable => gemm::<[$scalar; 4], 4>(product),
+                        Level::Neon(_) => gemm::<$neon, 8, 3>(product),
+                        Level::Portable => gemm::<[$scalar; 4], 4, 3>(product),
                     }
                 }
             }
@@ -122,13 +122,13 @@ fn multiply_pairs(isa: Isa, product: Product<f32>) {
     #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
     unsafe fn with_avx512_vnni(product: Product<f32>) {
         // SAFETY: this function has the register's instructions.
-        unsafe { gemm::<Pairs<__m512, true>, 8>(product) }
+        unsafe { gemm::<Pairs<__m512, true>, 8, 3>(product) }
     }
 
     #[target_feature(enable = "avx2,avxvnni")]
     unsafe fn with_avx_vnni(product: Product<f32>) {
         // SAFETY: this function has the register's instructions.
-        unsafe { gemm::<Pairs<__m256, true>, 4>(product) }
+        unsafe { gemm::<Pairs<__m256, true>, 4, 3>(product) }
     }
 
     // SAFETY: each register belongs to the instructions that `isa` has detected.
@@ -137,24 +137,25 @@ fn multiply_pairs(isa: Isa, product: Product<f32>) {
             (Level::Avx512(_), true) => with_avx512_vnni(product),
             (Level::Avx512(_), false) => isa.run(
                 #[inline(always)]
-                || gemm::<Pairs<__m512, false>, 8>(product),
+                || gemm::<Pairs<__m512, false>, 8, 3>(product),
             ),
             (Level::Avx2(_), true) => with_avx_vnni(product),
             (Level::Avx2(_), false) => isa.run(
                 #[inline(always)]
-                || gemm::<Pairs<__m256, false>, 4>(product),
+                // The products need a register on their way to the sums, which leaves too few for a width of three.
+                || gemm::<Pairs<__m256, false>, 4, 2>(product),
             ),
             (Level::Portable, _) => unreachable!("pairs are packed only for a set that multiplies them"),
         }
     }
 }
 
-/// Covers the product with micro-tiles of `ROWS` rows, which must divide [`STRIP`].
+/// Covers the product with micro-tiles of `ROWS` rows, which must divide [`STRIP`], and up to `WIDTH` registers.
 ///
 /// # Safety
 /// The processor must have `V`'s instructions.
 #[inline(always)]
-unsafe fn gemm<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
+unsafe fn gemm<V: Vector, const ROWS: usize, const WIDTH: usize>(product: Product<V::Scalar>) {
     product.assert_in_bounds();
     let Product {
         left,
@@ -167,8 +168,8 @@ unsafe fn gemm<V: Vector, const ROWS: usize>(product: Product<V::Scalar>) {
     // A run of integers is followed by a column of scales.
     let scale_columns = usize::from(V::HOLDS_PAIRS);
 
-    for col in (0..right.rows).step_by(REGISTERS * V::LANES) {
-        let registers = (right.rows - col).div_ceil(V::LANES).min(REGISTERS);
+    for col in (0..right.rows).step_by(WIDTH * V::LANES) {
+        let registers = (right.rows - col).div_ceil(V::LANES).min(WIDTH);
         // The rows that need any of these columns. They start at a multiple of `ROWS`.
         let rows = match keep {
             Keep::All => 0..left.rows,

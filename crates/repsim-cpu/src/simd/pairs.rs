@@ -12,43 +12,68 @@ use super::vector::Vector;
 #[derive(Clone, Copy)]
 pub struct Pairs<V, const FUSED: bool>(V);
 
-/// `_mm512_dpwssd_epi32`. The compiler would split that intrinsic into two instructions, to shorten a latency that does
-/// not matter here.
-#[inline]
-#[target_feature(enable = "avx512f,avx512vnni")]
-fn avx512_vnni(mut sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
-    // SAFETY: this function has the instruction, which touches only these registers.
-    unsafe {
-        asm!(
-            "vpdpwssd {}, {}, {}",
-            inout(zmm_reg) sums,
-            in(zmm_reg) a,
-            in(zmm_reg) b,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
+/// Defines a function that adds the products of `a` and `b` to `sums`, by the given instructions. With intrinsics, the
+/// compiler would split a fused instruction in two, and reorder the integer sums until they no longer fit the registers.
+macro_rules! multiply_and_add {
+    ($name:ident, $features:literal, $vector:ty, $class:ident, [$($instruction:literal),*] $(, $temporary:ident)?) => {
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn $name(mut sums: $vector, a: $vector, b: $vector) -> $vector {
+            // SAFETY: this function has the instructions, which touch only these registers.
+            unsafe {
+                asm!(
+                    $($instruction,)*
+                    sums = inout($class) sums,
+                    a = in($class) a,
+                    b = in($class) b,
+                    $($temporary = out($class) _,)?
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+    };
 }
 
-/// `_mm256_dpwssd_avx_epi32`, likewise.
-#[inline]
-#[target_feature(enable = "avx2,avxvnni")]
-fn avx_vnni(mut sums: __m256i, a: __m256i, b: __m256i) -> __m256i {
-    // SAFETY: this function has the instruction, which touches only these registers.
-    unsafe {
-        asm!(
-            "{{vex}} vpdpwssd {}, {}, {}",
-            inout(ymm_reg) sums,
-            in(ymm_reg) a,
-            in(ymm_reg) b,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
-}
+multiply_and_add!(
+    avx512_vnni,
+    "avx512f,avx512vnni",
+    __m512i,
+    zmm_reg,
+    ["vpdpwssd {sums}, {a}, {b}"]
+);
+multiply_and_add!(
+    avx_vnni,
+    "avx2,avxvnni",
+    __m256i,
+    ymm_reg,
+    ["{{vex}} vpdpwssd {sums}, {a}, {b}"]
+);
+multiply_and_add!(
+    avx512_in_two_steps,
+    "avx512f,avx512bw",
+    __m512i,
+    zmm_reg,
+    [
+        "vpmaddwd {products}, {a}, {b}",
+        "vpaddd {sums}, {sums}, {products}"
+    ],
+    products
+);
+multiply_and_add!(
+    avx2_in_two_steps,
+    "avx2",
+    __m256i,
+    ymm_reg,
+    [
+        "vpmaddwd {products}, {a}, {b}",
+        "vpaddd {sums}, {sums}, {products}"
+    ],
+    products
+);
 
 macro_rules! impl_pairs {
-    ($floats:ty, $integers:ty, fused: $fused:expr, products: $products:expr, add: $add:expr, convert: $convert:expr, times: $times:expr) => {
+    ($floats:ty, $integers:ty, fused: $fused:expr, unfused: $unfused:expr, convert: $convert:expr, times: $times:expr) => {
         #[allow(unsafe_op_in_unsafe_fn)]
         impl<const FUSED: bool> Vector for Pairs<$floats, FUSED> {
             type Scalar = f32;
@@ -86,7 +111,7 @@ macro_rules! impl_pairs {
                 let sums = if FUSED {
                     $fused(sums, a, b)
                 } else {
-                    $add(sums, $products(a, b))
+                    $unfused(sums, a, b)
                 };
                 Self(std::mem::transmute::<$integers, $floats>(sums))
             }
@@ -104,16 +129,14 @@ macro_rules! impl_pairs {
 impl_pairs!(
     __m512, __m512i,
     fused: avx512_vnni,
-    products: _mm512_madd_epi16,
-    add: _mm512_add_epi32,
+    unfused: avx512_in_two_steps,
     convert: _mm512_cvtepi32_ps,
     times: _mm512_mul_ps
 );
 impl_pairs!(
     __m256, __m256i,
     fused: avx_vnni,
-    products: _mm256_madd_epi16,
-    add: _mm256_add_epi32,
+    unfused: avx2_in_two_steps,
     convert: _mm256_cvtepi32_ps,
     times: _mm256_mul_ps
 );

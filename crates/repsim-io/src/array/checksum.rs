@@ -5,13 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crc32fast::Hasher;
 use repsim_core::{Error, Result};
 
-use super::file;
+use super::file::SharedFile;
 use crate::limits;
 
 /// The size of each extra read, which fills a gap in the hashed bytes.
@@ -23,7 +22,7 @@ const MANY_RANGES: usize = 64;
 
 /// Bytes of a file, and the CRC-32 that they must have.
 pub struct Checksum {
-    path: Arc<PathBuf>,
+    file: Arc<SharedFile>,
     /// The name that an error gives these bytes.
     member: String,
     bytes: Range<u64>,
@@ -91,9 +90,9 @@ impl HashedRange {
 }
 
 impl Checksum {
-    pub fn new(path: Arc<PathBuf>, member: &str, bytes: Range<u64>, expected: u32) -> Self {
+    pub fn new(file: Arc<SharedFile>, member: &str, bytes: Range<u64>, expected: u32) -> Self {
         Self {
-            path,
+            file,
             member: member.into(),
             bytes,
             expected,
@@ -135,7 +134,7 @@ impl Checksum {
     /// Reads from the file, and hashes what was read. The checksum is compared once no more than a `.npy` header's
     /// worth is left unread, since reads of an array's values never cover its header.
     pub(super) fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        file::read_at(&self.path, offset, out)?;
+        self.file.read_at(offset, out)?;
         if self.verdict.get().is_none() {
             self.hash_new_bytes(offset, out);
         }
@@ -154,7 +153,7 @@ impl Checksum {
                 return Ok(());
             }
             let cause = format!("'{}' is damaged: it fails its CRC-32 checksum", self.member);
-            Err(Error::bad_file(&self.path, cause))
+            Err(Error::bad_file(&self.file.path, cause))
         };
         self.verdict.get_or_init(compare).clone()
     }
@@ -168,7 +167,7 @@ impl Checksum {
         while let Some(gap) = first_gap() {
             // The read goes on past the gap, so that one read fills many small gaps.
             block.resize(BLOCK_BYTES.min(self.bytes.end - gap.start) as usize, 0);
-            file::read_at(&self.path, gap.start, &mut block)?;
+            self.file.read_at(gap.start, &mut block)?;
             self.hash_new_bytes(gap.start, &block);
         }
 
@@ -196,7 +195,7 @@ mod tests {
         for (longest, count) in [(1, 0), (50, 3000), (5000, 300), (90_000, 8), (90_000, 200)] {
             let reads = Vec::from_iter((0..count).map(|_| (draw(contents.len() - longest), draw(longest))));
             for expected in [right, right ^ 1] {
-                let checksum = Checksum::new(Arc::new(file.path().into()), "fc", 70..999_000, expected);
+                let checksum = Checksum::new(SharedFile::new(file.path()), "fc", 70..999_000, expected);
                 reads.par_iter().for_each(|&(start, len)| {
                     // A read may already find the mismatch, which `verify` must then repeat.
                     let _ = checksum.read_at(start as u64, &mut vec![0; len]);

@@ -1,45 +1,97 @@
 //! Reads a part of an input file.
+//!
+//! Each thread keeps the file that it read last open. A zoo can have more files than a process may keep open, and opening
+//! one for every read is slow on a network file system. The handles belong to the file and not to the threads, which
+//! outlive a run. So they close with it, and a deleted file gives its space back.
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::{self, ThreadId};
 
 use repsim_core::{Error, Result};
 
 use crate::store::retry_if_stale;
 
-struct OpenFile {
-    path: Arc<PathBuf>,
-    file: File,
-}
-
 thread_local! {
-    /// The file that this thread read last. A zoo can have more files than a process may keep open,
-    /// and opening one for every read is slow on a network file system.
-    static LAST_FILE: RefCell<Option<OpenFile>> = const { RefCell::new(None) };
+    /// The file that this thread read last.
+    static LAST_FILE: RefCell<Weak<SharedFile>> = const { RefCell::new(Weak::new()) };
 }
 
-/// Fills `out` with the file's bytes from `offset` on.
-pub fn read_at(path: &Arc<PathBuf>, offset: u64, out: &mut [u8]) -> Result<()> {
-    retry_if_stale(|| try_read_at(path, offset, out)).map_err(|cause| match cause.kind() {
-        io::ErrorKind::UnexpectedEof => Error::bad_file(path, "the file shrank while it was being read"),
-        _ => Error::bad_file(path, cause),
-    })
+/// A file that any thread can read at any offset.
+pub struct SharedFile {
+    pub path: PathBuf,
+    handles: Mutex<Vec<(ThreadId, File)>>,
 }
 
-/// A failed attempt closes the file, so that the next opens it anew.
-fn try_read_at(path: &Arc<PathBuf>, offset: u64, out: &mut [u8]) -> io::Result<()> {
-    let mut file = match LAST_FILE.take() {
-        Some(last) if Arc::ptr_eq(&last.path, path) => last.file,
-        _ => File::open(&**path)?,
-    };
-    file.seek(SeekFrom::Start(offset))?;
-    file.read_exact(out)?;
-    LAST_FILE.set(Some(OpenFile {
-        path: path.clone(),
-        file,
-    }));
-    Ok(())
+impl SharedFile {
+    pub fn new(path: &Path) -> Arc<Self> {
+        Arc::new(Self {
+            path: path.to_owned(),
+            handles: Mutex::default(),
+        })
+    }
+
+    /// Fills `out` with the file's bytes from `offset` on.
+    pub fn read_at(self: &Arc<Self>, offset: u64, out: &mut [u8]) -> Result<()> {
+        if let Some(last) = LAST_FILE.replace(Arc::downgrade(self)).upgrade()
+            && !Arc::ptr_eq(&last, self)
+        {
+            drop(last.take_handle());
+        }
+        retry_if_stale(|| self.try_read_at(offset, out)).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                Error::bad_file(&self.path, "the file shrank while it was being read")
+            }
+            _ => Error::bad_file(&self.path, cause),
+        })
+    }
+
+    /// A failed attempt closes the handle, so that the next opens the file anew.
+    fn try_read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let mut handle = match self.take_handle() {
+            Some(handle) => handle,
+            None => File::open(&self.path)?,
+        };
+        handle.seek(SeekFrom::Start(offset))?;
+        handle.read_exact(out)?;
+        self.handles().push((thread::current().id(), handle));
+        Ok(())
+    }
+
+    /// This thread's handle, if it has one.
+    fn take_handle(&self) -> Option<File> {
+        let this_thread = thread::current().id();
+        let mut handles = self.handles();
+        let index = handles.iter().position(|&(thread, _)| thread == this_thread)?;
+        let (_, handle) = handles.swap_remove(index);
+        Some(handle)
+    }
+
+    fn handles(&self) -> MutexGuard<'_, Vec<(ThreadId, File)>> {
+        self.handles.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_keeps_only_its_last_file_open_and_the_file_owns_the_handle() {
+        let stored = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(stored.path(), "abc").unwrap();
+        let files = [SharedFile::new(stored.path()), SharedFile::new(stored.path())];
+        let mut byte = [0];
+        for file in [&files[0], &files[1], &files[1]] {
+            file.read_at(1, &mut byte).unwrap();
+            assert_eq!(&byte, b"b");
+        }
+        assert_eq!(files.each_ref().map(|file| file.handles().len()), [0, 1]);
+
+        drop(files);
+        assert!(LAST_FILE.with_borrow(|last| last.upgrade().is_none()));
+    }
 }

@@ -18,6 +18,7 @@ use repsim_core::{Dtype, Element, Layer, Result, Source};
 
 pub use checksum::Checksum;
 pub use copied::copied;
+pub use file::SharedFile;
 use in_memory::MemoryArray;
 pub use packing::Packing;
 pub use scratch::Sink;

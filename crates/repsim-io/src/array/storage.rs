@@ -4,13 +4,13 @@
 //! parsed from a text table go the same way.
 
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use repsim_core::{Error, Result};
 
 use super::checksum::Checksum;
-use super::file;
+use super::file::SharedFile;
 use super::scratch::{ScratchRegion, Sink};
 
 /// The most that is unpacked into memory to read an array's first rows.
@@ -22,7 +22,7 @@ const BLOCK_BYTES: usize = 64 << 10;
 #[derive(Clone)]
 pub enum Storage {
     /// A file that is read in place.
-    File(Arc<PathBuf>),
+    File(Arc<SharedFile>),
     /// A file that is read in place, and whose bytes a checksum covers.
     Checked(Arc<Checksum>),
     /// A copy in the scratch file.
@@ -50,7 +50,7 @@ impl Unpacked {
 
 impl Storage {
     pub fn file(path: &Path) -> Self {
-        Self::File(Arc::new(path.to_owned()))
+        Self::File(SharedFile::new(path))
     }
 
     /// Storage that is unpacked on first use. `unpack` must give exactly `len` bytes, or fail before it has given more.
@@ -142,7 +142,7 @@ impl Storage {
 
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         match self {
-            Self::File(path) => file::read_at(path, offset, out),
+            Self::File(file) => file.read_at(offset, out),
             Self::Checked(checksum) => checksum.read_at(offset, out),
             Self::Unpacked(unpacked) => unpacked.read_at(offset, out),
         }

@@ -8,13 +8,13 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::BufReader;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use repsim_core::Error;
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::array::{Checksum, Sink, Storage};
+use crate::array::{Checksum, SharedFile, Sink, Storage};
 use crate::limits;
 use crate::node::Fault;
 
@@ -28,7 +28,7 @@ type ZipReader = ZipArchive<BufReader<File>>;
 /// An open zip file.
 pub struct Archive {
     pub zip: ZipReader,
-    path: Arc<PathBuf>,
+    file: Arc<SharedFile>,
     size: u64,
     /// The members that have been located. Several tensors may lie in one, which is then checked or unpacked once.
     member_cache: HashMap<String, Member>,
@@ -71,7 +71,7 @@ impl Archive {
         limits::check("members", zip.len() as u64, limits::TENSORS)?;
         Ok(Self {
             zip,
-            path: Arc::new(path.into()),
+            file: SharedFile::new(path),
             size,
             member_cache: HashMap::new(),
             idle_reader: Arc::default(),
@@ -81,7 +81,7 @@ impl Archive {
     /// The members' names. No checksum covers them, so each name in the central directory is compared with its
     /// copy in the local header.
     pub fn checked_names(&mut self) -> Result<Vec<String>, Fault> {
-        let file = Storage::File(self.path.clone());
+        let file = Storage::File(self.file.clone());
         let mut names = Vec::new();
         for index in 0..self.zip.len() {
             let member = self.zip.by_index_raw(index).map_err(damaged)?;
@@ -132,15 +132,15 @@ impl Archive {
             let bytes = start..start + len;
             let storage = match entry.crc32() {
                 // PyTorch can be told to write no checksums, and then leaves them at 0.
-                0 => Storage::File(self.path.clone()),
-                crc => Storage::Checked(Checksum::new(self.path.clone(), name, bytes.clone(), crc).into()),
+                0 => Storage::File(self.file.clone()),
+                crc => Storage::Checked(Checksum::new(self.file.clone(), name, bytes.clone(), crc).into()),
             };
             return Ok(Member { storage, bytes });
         }
 
         limits::check_unpacked(&format!("'{name}'"), len, self.size)?;
         let compressed = CompressedMember {
-            path: self.path.clone(),
+            file: self.file.clone(),
             name: name.to_owned(),
             len,
             is_small: entry.compressed_size() < self.size / SMALL_MEMBER_DIVISOR,
@@ -155,7 +155,7 @@ impl Archive {
 
 /// What it takes to unpack a member on first use, when its [`Archive`] may be long closed.
 struct CompressedMember {
-    path: Arc<PathBuf>,
+    file: Arc<SharedFile>,
     name: String,
     /// The uncompressed size.
     len: u64,
@@ -166,14 +166,15 @@ struct CompressedMember {
 impl CompressedMember {
     /// Hands the uncompressed bytes to `put`, in order.
     fn unpack(&self, put: Sink) -> repsim_core::Result<()> {
-        let damaged =
-            |cause: &dyn Display| Error::bad_file(&self.path, format!("'{}' is damaged: {cause}", self.name));
+        let damaged = |cause: &dyn Display| {
+            Error::bad_file(&self.file.path, format!("'{}' is damaged: {cause}", self.name))
+        };
         let lock = || self.idle_reader.lock().unwrap_or_else(PoisonError::into_inner);
 
         let idle_reader = lock().take();
         let mut zip = match idle_reader {
             Some(zip) => zip,
-            None => open_zip(&self.path).map_err(|cause| damaged(&cause))?,
+            None => open_zip(&self.file.path).map_err(|cause| damaged(&cause))?,
         };
         let contents = zip.by_name(&self.name).map_err(|cause| damaged(&cause))?;
         Storage::copy_exact(contents, self.len, put, damaged)?;
