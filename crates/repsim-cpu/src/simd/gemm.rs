@@ -94,12 +94,12 @@ macro_rules! impl_multiply {
                 unsafe {
                     match isa.level {
                         #[cfg(target_arch = "x86_64")]
-                        Level::Avx512(_) => isa.run(
+                        Level::Avx512(simd) => simd.vectorize(
                             #[inline(always)]
                             || gemm::<$avx512, 8, 3>(product),
                         ),
                         #[cfg(target_arch = "x86_64")]
-                        Level::Avx2(_) => isa.run(
+                        Level::Avx2(simd) => simd.vectorize(
                             #[inline(always)]
                             || gemm::<$avx2, 4, 3>(product),
                         ),
@@ -135,12 +135,12 @@ fn multiply_pairs(isa: Isa, product: Product<f32>) {
     unsafe {
         match (isa.level, isa.has_vnni) {
             (Level::Avx512(_), true) => with_avx512_vnni(product),
-            (Level::Avx512(_), false) => isa.run(
+            (Level::Avx512(simd), false) => simd.vectorize(
                 #[inline(always)]
                 || gemm::<Pairs<__m512, false>, 8, 3>(product),
             ),
             (Level::Avx2(_), true) => with_avx_vnni(product),
-            (Level::Avx2(_), false) => isa.run(
+            (Level::Avx2(simd), false) => simd.vectorize(
                 #[inline(always)]
                 // The products need a register on their way to the sums, which leaves too few for a width of three.
                 || gemm::<Pairs<__m256, false>, 4, 2>(product),

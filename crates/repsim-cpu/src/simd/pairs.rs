@@ -17,8 +17,11 @@ pub struct Pairs<V, const FUSED: bool>(V);
 macro_rules! multiply_and_add {
     ($name:ident, $features:literal, $vector:ty, $class:ident, [$($instruction:literal),*] $(, $temporary:ident)?) => {
         #[inline]
+        #[allow(unused)]
         #[target_feature(enable = $features)]
         fn $name(mut sums: $vector, a: $vector, b: $vector) -> $vector {
+            // The compiler needs a type even for an output that is not used.
+            $(let $temporary: $vector;)?
             // SAFETY: this function has the instructions, which touch only these registers.
             unsafe {
                 asm!(
@@ -26,7 +29,7 @@ macro_rules! multiply_and_add {
                     sums = inout($class) sums,
                     a = in($class) a,
                     b = in($class) b,
-                    $($temporary = out($class) _,)?
+                    $($temporary = out($class) $temporary,)?
                     options(pure, nomem, nostack, preserves_flags),
                 );
             }
