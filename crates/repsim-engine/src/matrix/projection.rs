@@ -3,8 +3,8 @@
 
 use ndarray::{Array1, Array2};
 use rayon::prelude::*;
-use repsim_core::backend::{BackendExt, Job, Purpose};
-use repsim_core::{Backend, Layer, Result, RowNorm, Tile};
+use repsim_core::backend::{BackendExt, Epilogue, Job, Purpose};
+use repsim_core::{Backend, Layer, Operand, Recipe, Result, RowNorm, Tile};
 
 use super::grid::Grid;
 use super::item::{Item, NamedLayer, Sides};
@@ -31,26 +31,10 @@ fn project(backend: &dyn Backend, side: &NamedLayer, omega: &Array2<f64>) -> Res
         x: side.clone(),
         w: Some(omega_side),
     };
-    let surveys = survey_items(backend, std::slice::from_ref(&item), RowNorm::None)?;
-    let setup = Setup::gram(&item, &surveys[0]);
-    // The products of a row that is marked as repeated depend on its values alone, and not on its place in a tile. All
-    // rows are marked, so that a row of X and an equal row of W have equal projections.
-    let all_marked = vec![true; side.layer.samples()];
-    let job = Job {
-        repeated: [&all_marked, &[]],
-        ..setup.job()
+    let projected = match multiply_unscaled(backend, &item.layers())? {
+        Some(projected) => projected,
+        None => multiply_scaled(backend, &item)?,
     };
-
-    let whole = Tile::full(0..side.layer.samples(), 0..omega.ncols());
-    let mut projected = Array2::zeros((whole.rows.len(), whole.cols.len()));
-    if let Some(host) = backend.on_host()
-        && omega.ncols() <= PROJECTION_EDGE
-        && let Some(entries) = projected.as_slice_mut()
-    {
-        host.fill_in_place(job, &whole, bytemuck::cast_slice_mut(entries))?;
-    } else {
-        fill_by_tiles(backend, job, &mut projected)?;
-    }
     Ok(Projected {
         squared_norms: projected.rows().into_iter().map(|row| row.dot(&row)).collect(),
         side: NamedLayer {
@@ -60,22 +44,57 @@ fn project(backend: &dyn Backend, side: &NamedLayer, omega: &Array2<f64>) -> Res
     })
 }
 
-fn fill_by_tiles(backend: &dyn Backend, job: Job, projected: &mut Array2<f64>) -> Result<()> {
+/// The products of a row that is marked as repeated depend on its values alone, and not on its place in a tile. All
+/// rows are marked, so that a row of X and an equal row of W have equal projections.
+fn all_rows_marked(layer: &Layer) -> Vec<bool> {
+    vec![true; layer.samples()]
+}
+
+/// The products in one pass over X, if the back end is the host and they all come out finite. In f64 they need no
+/// scale, so only a flaw is worth the second pass that a survey takes.
+fn multiply_unscaled(backend: &dyn Backend, layers: &Sides<Layer>) -> Result<Option<Array2<f64>>> {
+    let Some(host) = backend.on_host().filter(|_| layers.w.samples() <= PROJECTION_EDGE) else {
+        return Ok(None);
+    };
+    let recipe = &Recipe::new(RowNorm::None, vec![0.0; layers.x.features()], 1.0);
+    let [left, right] = [&layers.x, &layers.w].map(|layer| Operand { layer, recipe });
+    let job = Job {
+        repeated: [&all_rows_marked(&layers.x), &[]],
+        ..Job::new(left, right, Epilogue::Product { gain: 1.0 })
+    };
+    let whole = Tile::full(0..layers.x.samples(), 0..layers.w.samples());
+    let mut products = Array2::zeros((whole.rows.len(), whole.cols.len()));
+    let entries = products.as_slice_mut().expect("a new array is contiguous");
+    host.fill_in_place(job, &whole, bytemuck::cast_slice_mut(entries))?;
+    let all_finite = entries.iter().fold(true, |finite, entry: &f64| finite & entry.is_finite());
+    Ok(all_finite.then_some(products))
+}
+
+/// The products tile by tile, after a survey, which names a row that has non-finite values.
+fn multiply_scaled(backend: &dyn Backend, item: &Item) -> Result<Array2<f64>> {
+    let surveys = survey_items(backend, std::slice::from_ref(item), RowNorm::None)?;
+    let setup = Setup::gram(item, &surveys[0]);
+    let layers = item.layers();
+    let job = Job {
+        repeated: [&all_rows_marked(&layers.x), &[]],
+        ..setup.job()
+    };
     let grid = Grid {
-        rows: projected.nrows(),
-        cols: projected.ncols(),
+        rows: layers.x.samples(),
+        cols: layers.w.samples(),
         height: PROJECTION_EDGE,
         width: PROJECTION_EDGE,
         condensed: false,
     };
+    let mut products = Array2::zeros((grid.rows, grid.cols));
     let mut stack = backend.stack(1, grid.tile_len(), Purpose::Output)?;
     for tile in grid.tiles() {
         backend.fill(&[job], &tile, &mut stack, 0)?;
         for (entry, value) in tile.pairs().zip(backend.download_f64(&stack, 0, tile.len())?) {
-            projected[entry] = value;
+            products[entry] = value;
         }
     }
-    Ok(())
+    Ok(products)
 }
 
 /// The setup for distances between an item's projected rows.
