@@ -484,7 +484,7 @@ macro_rules! list_of_options {
             /// The neighbours of each sample that `mutual-knn` and the other measures of neighbours compare.
             /// Several, as in `5,10,20`, give a result for each, such as `mutual-knn-k5`.
             neighbors: NeighborCounts as impl Into<NeighborCounts> = NeighborCounts::from(10),
-                |counts| counts.are_valid(), "1 or more, or a list of such numbers without repeats";
+                |counts| counts.are_valid(), "each number once, and none below 1";
             /// The folds of `ridge`: their number K, or a file with each sample's group, for one fold of each group.
             folds: Folds = Folds::from(5), |_| true, "";
             /// Whether `ridge` also keeps its score for each column of the layers that it is scored against.

@@ -76,9 +76,6 @@ pub struct CallerContext {
     saved: Option<CUcontext>,
 }
 
-// SAFETY: no method takes `&self`, so a shared reference cannot reach the context.
-unsafe impl Sync for CallerContext {}
-
 impl CallerContext {
     /// Notes the current context, or that there is none.
     pub fn save() -> Self {
@@ -125,9 +122,11 @@ pub(crate) fn claim(ordinal: usize) -> Result<Arc<CudaContext>> {
     };
 
     let mut claimed = lock(&CLAIMED);
-    if find(&claimed).is_none() {
-        claimed.push(context.clone());
+    // Only the kept context is handed out, since dropping the last handle to another changes the current context.
+    if let Some(kept) = find(&claimed) {
+        return Ok(kept);
     }
+    claimed.push(context.clone());
     Ok(context)
 }
 

@@ -55,9 +55,14 @@ pub struct Workers {
     workers: Vec<Worker>,
     /// The GPUs that the back ends run on, if any.
     pub gpus: Vec<GpuSetup>,
-    /// Restores the caller's CUDA context when dropped. Closing a GPU changes the current context, so this field comes
-    /// last, to be dropped after `workers`.
-    _caller: Option<CallerContext>,
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        // Closing a GPU changes the current context.
+        let _caller = (!self.gpus.is_empty()).then(CallerContext::save);
+        self.workers.clear();
+    }
 }
 
 impl Workers {
@@ -84,11 +89,11 @@ impl Workers {
             return Ok(Self {
                 workers: vec![worker],
                 gpus: Vec::new(),
-                _caller: None,
             });
         }
 
-        let caller = CallerContext::save();
+        // The caller's code goes on running while it waits for the work, so it gets its context back at once.
+        let _caller = CallerContext::save();
         let gpus = claim_gpus(hardware, request.max_devices.max(1), control)?;
         let workers = map_on_threads(&gpus, |gpu| {
             // A GPU gets one thread more than its share, since one thread mostly waits for the GPU.
@@ -109,7 +114,6 @@ impl Workers {
         Ok(Self {
             workers: workers.into_iter().collect::<Result<_>>()?,
             gpus: gpus.iter().map(GpuSetup::of).collect(),
-            _caller: Some(caller),
         })
     }
 

@@ -65,6 +65,30 @@ assert bits(score(device="cuda")) == bits(first)
 """)
 
 
+def test_a_signal_handler_that_runs_during_a_call_has_the_callers_context():
+    program = """
+import signal
+driver = ctypes.CDLL("libcuda.so.1")
+callers = ctypes.c_void_p()
+assert not (driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(callers), 1))
+assert not driver.cuCtxSetCurrent(callers)
+seen = []
+
+def note_context(*_):
+    current = ctypes.c_void_p()
+    assert not driver.cuCtxGetCurrent(ctypes.byref(current))
+    seen.append(current.value)
+
+signal.signal(signal.SIGALRM, note_context)
+signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+rs.compare(*random.normal(size=(2, 600, 40)), "rsa", device="cuda:0")
+signal.setitimer(signal.ITIMER_REAL, 0)
+note_context()
+assert len(seen) > 3 and set(seen) == {callers.value}
+"""
+    run(program, REPSIM_EMULATOR_DEVICES="2")
+
+
 def test_calls_on_many_threads_give_the_bits_of_one():
     program = """
 from concurrent.futures import ThreadPoolExecutor

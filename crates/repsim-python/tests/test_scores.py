@@ -102,8 +102,8 @@ def test_several_neighbors_give_the_result_of_each(tmp_path):
     ("neighbors", "words"),
     [
         ([], "is empty"),
-        ([0, 5], "give 1 or more"),
-        ([5, 5], "without repeats"),
+        ([0, 5], "none below 1"),
+        ([5, 5], "each number once"),
         ([5, -1], "`neighbors` is '5,-1'"),
         ([5, 130], "130 samples for neighbors=130"),
         ([5, 2.5], "a list of whole numbers"),

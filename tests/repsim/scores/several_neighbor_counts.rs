@@ -134,8 +134,11 @@ fn a_folder_of_one_count_gains_others_by_their_names() {
 fn bad_counts_are_refused() {
     let sandbox = Sandbox::with_zoo(30, &[5, 6]);
     for (flags, words) in [
-        ("mutual-knn --neighbors 5,0", "--neighbors is 5,0; give 1 or more"),
-        ("mutual-knn --neighbors 5,10,5", "without repeats"),
+        (
+            "mutual-knn --neighbors 5,0",
+            "--neighbors is 5,0; give each number once, and none below 1",
+        ),
+        ("mutual-knn --neighbors 5,10,5", "each number once"),
         ("mutual-knn --neighbors ''", "--neighbors is empty"),
         ("mutual-knn --neighbors 5,,10", "--neighbors is '5,,10'"),
         ("mutual-knn --neighbors 5,-1", "--neighbors is '5,-1'"),

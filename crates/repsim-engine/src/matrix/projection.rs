@@ -53,7 +53,10 @@ fn all_rows_marked(layer: &Layer) -> Vec<bool> {
 /// The products in one pass over X, if the back end is the host and they all come out finite. In f64 they need no
 /// scale, so only a flaw is worth the second pass that a survey takes.
 fn multiply_unscaled(backend: &dyn Backend, layers: &Sides<Layer>) -> Result<Option<Array2<f64>>> {
-    let Some(host) = backend.on_host().filter(|_| layers.w.samples() <= PROJECTION_EDGE) else {
+    let Some(host) = backend
+        .on_host()
+        .filter(|_| layers.w.samples() <= PROJECTION_EDGE)
+    else {
         return Ok(None);
     };
     let recipe = &Recipe::new(RowNorm::None, vec![0.0; layers.x.features()], 1.0);
@@ -66,7 +69,9 @@ fn multiply_unscaled(backend: &dyn Backend, layers: &Sides<Layer>) -> Result<Opt
     let mut products = Array2::zeros((whole.rows.len(), whole.cols.len()));
     let entries = products.as_slice_mut().expect("a new array is contiguous");
     host.fill_in_place(job, &whole, bytemuck::cast_slice_mut(entries))?;
-    let all_finite = entries.iter().fold(true, |finite, entry: &f64| finite & entry.is_finite());
+    let all_finite = entries
+        .iter()
+        .fold(true, |finite, entry: &f64| finite & entry.is_finite());
     Ok(all_finite.then_some(products))
 }
 

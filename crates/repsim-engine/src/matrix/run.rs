@@ -286,12 +286,12 @@ fn check_shapes(item: &Item, condensed: bool) -> Result<()> {
             return Err(Error::input(cause).about(&given.name));
         }
     }
-    if x.samples() == 0 || w.samples() == 0 || features == 0 {
-        return Err(Error::input(format!(
-            "there is nothing to compute from {} × {features} and {} × {features} values",
-            x.samples(),
-            w.samples()
-        )));
+    for side in std::iter::once(&item.x).chain(&item.w) {
+        let rows = side.layer.samples();
+        if rows == 0 || features == 0 {
+            let cause = format!("there is nothing to compute from {rows} × {features} values");
+            return Err(Error::input(cause).about(&side.name));
+        }
     }
     Ok(())
 }

@@ -106,6 +106,8 @@ def as_numbers(name: str, values: Any, ndim: int) -> NDArray[np.float64]:
     """A small argument, such as a bandwidth, in float64."""
     values = on_host(values)
     array = np.array(values.tolist() if hasattr(values, "tolist") else values, dtype=np.float64)
-    if array.ndim != ndim or not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite and have {ndim} axes; its shape is {array.shape}")
+    if array.ndim != ndim:
+        raise ValueError(f"{name} must have {ndim} axes; its shape is {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite")
     return array
