@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from layers import Layers
+from layers import Columns, Layers
 from seeded import Array, Values
 
 NuclearNorm = Callable[[Values], float]
@@ -19,6 +19,10 @@ def pairwise(layers: Iterable[Values], score: Callable[[Values, Values], float])
     return scores
 
 
+def of_pair(score: float) -> Values:
+    return np.array([[1, score], [score, 1]], np.float32)
+
+
 def by_svd(product: Values) -> float:
     """The nuclear norm, from the singular values."""
     return float(np.linalg.svdvals(product).sum())
@@ -30,10 +34,10 @@ def by_eigenvalues(product: Values) -> float:
     return float(np.sqrt(np.linalg.eigvalsh(double @ double.T).clip(0)).sum())
 
 
-def narrowed(layer: Values) -> Values:
+def narrowed(layer: Values, has_narrow_partner: bool) -> Values:
     """A centred layer, or if it is wide, a square matrix with the same Gram matrix."""
     samples, features = layer.shape
-    if features <= 2 * samples:
+    if features <= (1.5 if has_narrow_partner else 1) * samples:
         return layer
     gram = layer @ layer.T
     # A constant makes the matrix positive definite. Centring the factor takes it out again.
@@ -42,34 +46,63 @@ def narrowed(layer: Values) -> Values:
 
 
 def procrustes(layers: Layers, nuclear_norm: NuclearNorm) -> Values:
-    factors = [narrowed(layer) for layer in layers.centred()]
+    if layers.count == 2 and layers.is_long:
+        x, y = map(Columns, layers.plain())
+        squared_norms = x.centred_squared_lengths().sum() * y.centred_squared_lengths().sum()
+        return of_pair(nuclear_norm(x.centred_product(y)) / np.sqrt(squared_norms))
+
+    has_narrow_partner = layers.count == 2 and min(layers.widths) < layers.samples
+    factors = [narrowed(layer, has_narrow_partner) for layer in layers.centred()]
     norms = np.sqrt([np.einsum("ij,ij->i", factor, factor).sum() for factor in factors])
     scores = pairwise(factors, lambda x, y: nuclear_norm(x.T @ y)) / np.outer(norms, norms)
     np.fill_diagonal(scores, 1)
     return np.asarray(scores)
 
 
+def are_kept(eigenvalues: Values) -> Array:
+    """The eigenvalues ascend, so this drops the smallest components, up to 1% of the variance."""
+    return np.asarray(np.cumsum(eigenvalues, dtype=np.float64) > 0.01 * eigenvalues.sum(dtype=np.float64))
+
+
 def principal_basis(layer: Values) -> Values:
     is_wide = layer.shape[1] >= layer.shape[0]
     values, vectors = np.linalg.eigh(layer @ layer.T if is_wide else layer.T @ layer)
-    # The eigenvalues ascend, so this drops the smallest components, up to 1% of the variance.
-    kept = np.cumsum(values, dtype=np.float64) > 0.01 * values.sum(dtype=np.float64)
+    kept = are_kept(values)
     return np.asarray(vectors[:, kept] if is_wide else layer @ (vectors[:, kept] / np.sqrt(values[kept])))
 
 
+def whitening(layer: Columns) -> Values:
+    """The matrix that takes a long layer to its principal basis."""
+    values, vectors = np.linalg.eigh(layer.centred_product(layer))
+    kept = are_kept(values)
+    return np.asarray(vectors[:, kept] / np.sqrt(values[kept]))
+
+
 def svcca(layers: Layers, nuclear_norm: NuclearNorm) -> Values:
+    if layers.count == 2 and layers.is_long:
+        x, y = map(Columns, layers.plain())
+        product = whitening(x).T @ x.centred_product(y) @ whitening(y)
+        return of_pair(nuclear_norm(product) / min(product.shape))
+
     bases = map(principal_basis, layers.centred())
     return pairwise(bases, lambda u, v: nuclear_norm(u.T @ v) / min(u.shape[1], v.shape[1]))
 
 
+def mean_best_match(correlations: Values) -> float:
+    return float(correlations.max(axis=0).mean() + correlations.max(axis=1).mean()) / 2
+
+
 def soft_match(layers: Layers) -> Values:
+    if layers.count == 2 and layers.is_long:
+        x, y = map(Columns, layers.plain())
+        lengths = np.sqrt(np.outer(x.centred_squared_lengths(), y.centred_squared_lengths()))
+        return of_pair(mean_best_match(x.centred_product(y) / lengths))
+
     standardised = list(layers.centred())
     for layer in standardised:
         layer /= np.sqrt(np.einsum("ij,ij->j", layer, layer))
     if layers.count == 2:
-        correlations = standardised[0].T @ standardised[1]
-        score = (correlations.max(axis=0).mean() + correlations.max(axis=1).mean()) / 2
-        return np.array([[1, score], [score, 1]], np.float32)
+        return of_pair(mean_best_match(standardised[0].T @ standardised[1]))
 
     # In a zoo, one product gives a layer's correlations with all later layers.
     joined = np.hstack(standardised)
@@ -115,10 +148,14 @@ def fit_fold(layer: Values, gram: Values | None, is_test: Array) -> Fit:
     return Fit(vectors[:, 1:], eigenvalues[1:], with_train[is_test] @ vectors[:, 1:])
 
 
-def held_out_correlations(fit: Fit, targets: Values, is_test: Array) -> Values:
-    """Each target takes the penalty with the least leave-one-out error."""
-    train = targets[~is_test]
-    train -= train.mean(axis=0)
+def centred_rows(values: Values, is_chosen: Array) -> Values:
+    chosen = values[is_chosen]
+    chosen -= chosen.mean(axis=0)
+    return np.asarray(chosen)
+
+
+def held_out_correlations(fit: Fit, train: Values, test: Values) -> Values:
+    """`train` and `test` are the centred targets. Each takes the penalty with the least leave-one-out error."""
     count = len(train)
     projected = fit.basis.T @ train
     squared_basis = np.square(fit.basis)
@@ -133,8 +170,9 @@ def held_out_correlations(fit: Fit, targets: Values, is_test: Array) -> Values:
         error[:] = (1 - 1 / count - squared_basis @ shrinkage) ** -2 @ residuals
 
     predictions = fit.test_scores @ (projected / (fit.eigenvalues[:, None] + penalties[errors.argmin(axis=0)]))
-    a, b = (values - values.mean(axis=0) for values in (predictions, targets[is_test]))
-    return np.asarray(np.einsum("ij,ij->j", a, b) / np.sqrt(np.einsum("ij,ij->j", a, a) * np.einsum("ij,ij->j", b, b)))
+    predictions -= predictions.mean(axis=0)
+    squared_lengths = np.einsum("ij,ij->j", predictions, predictions) * np.einsum("ij,ij->j", test, test)
+    return np.asarray(np.einsum("ij,ij->j", predictions, test) / np.sqrt(squared_lengths))
 
 
 def ridge(layers: Layers) -> Values:
@@ -147,9 +185,12 @@ def ridge(layers: Layers) -> Values:
     folds = np.arange(layers.samples) % 5
 
     scores = np.zeros((layers.count, layers.count), np.float32)
-    for layer, row in zip(predictors, scores, strict=False):
-        gram = layer @ layer.T if layer.shape[1] >= 0.8 * layers.samples - 1 else None
-        for fold in range(5):
-            correlations = held_out_correlations(fit_fold(layer, gram, folds == fold), targets, folds == fold)
+    grams = [layer @ layer.T if layer.shape[1] >= 0.8 * layers.samples - 1 else None for layer in predictors]
+    for fold in range(5):
+        is_test = folds == fold
+        train = centred_rows(targets, ~is_test)
+        test = centred_rows(targets, is_test)
+        for layer, gram, row in zip(predictors, grams, scores, strict=False):
+            correlations = held_out_correlations(fit_fold(layer, gram, is_test), train, test)
             row[-len(widths) :] += np.add.reduceat(correlations, np.cumsum(widths) - widths) / widths / 5
     return scores

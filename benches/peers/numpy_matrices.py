@@ -56,8 +56,8 @@ def exponential_distances(u: Values, v: Values) -> Values:
 def matrix(kind: str, layers: Layers, sigma: float, omega: Values) -> Values:
     """`layers` are X and W. Only the Gaussian kinds use `sigma`, and only the exponential distance uses `omega`."""
     if kind in ("cosine", "correlation"):
-        x, w = layers.unit_rows(centres_rows=kind == "correlation")
-        products = x @ w.T
+        x_rows, w_rows = layers.cosine_rows(centres_rows=kind == "correlation")
+        products = x_rows.cosines(w_rows)
         return np.subtract(1, products, out=products)
 
     x, w = layers.plain()

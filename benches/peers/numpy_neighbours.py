@@ -1,23 +1,23 @@
 """The measures of nearest neighbours as an expert would write them in NumPy.
 
-Each layer is searched once. A measure's method then scores one layer, "this layer", against itself and all earlier
-layers at once. "The other layer" is any one of those, and they lie along the first axis of the arrays.
+Each layer is searched once. A measure's method then scores one layer, "this layer", against all earlier layers at
+once. "The other layer" is any one of those, and they lie along the first axis of the arrays.
 """
 
 from collections.abc import Callable
 
 import numpy as np
-from layers import Layers
+from layers import CosineRows, Layers
 from seeded import Array, Values
 
 # The number of neighbours of each sample.
 K = 10
 
 
-def search(unit_rows: Values) -> tuple[Values, Array]:
+def search(rows: CosineRows) -> tuple[Values, Array]:
     """The cosines between all rows, and the flat indices of each row's neighbours among them, in any order."""
-    n = len(unit_rows)
-    gram = unit_rows @ unit_rows.T
+    gram = rows.cosines(rows)
+    n = len(gram)
     # −2 is below every cosine, so no sample is its own neighbour.
     np.fill_diagonal(gram, -2)
     return gram, np.argpartition(gram, n - K)[:, n - K :] + n * np.arange(n)[:, None]
@@ -28,7 +28,7 @@ def mutual_knn(layers: Layers) -> Values:
     n = layers.samples
     neighbours = np.empty((layers.count, n * K), np.intp)
     shared = np.full((layers.count, layers.count), n * K, np.float32)
-    for index, rows in enumerate(layers.unit_rows()):
+    for index, rows in enumerate(layers.cosine_rows()):
         neighbours[index] = search(rows)[1].ravel()
         if index > 0:
             mask = np.zeros(n * n, bool)
@@ -45,7 +45,7 @@ class Neighbours:
         self.indices = np.empty((layers.count, n, K), np.intp)
         self.cosines = np.empty((layers.count, n, K), np.float32)
         self.grams = np.empty((layers.count if keeps_grams else 0, n * n), np.float32)
-        for index, rows in enumerate(layers.unit_rows()):
+        for index, rows in enumerate(layers.cosine_rows()):
             gram, indices = search(rows)
             self.indices[index] = np.take_along_axis(indices, np.argsort(-gram.take(indices)), 1)
             self.cosines[index] = gram.take(self.indices[index])
@@ -61,8 +61,8 @@ class Neighbours:
         return table
 
     def ranks(self, layer: int) -> Array:
-        """For each neighbour in the layers up to this one, its rank from 1 in this layer, or 0 if absent."""
-        return self.table(layer, np.arange(1, K + 1, dtype=np.uint8)).take(self.indices[: layer + 1])
+        """For each neighbour in the earlier layers, its rank from 1 in this layer, or 0 if absent."""
+        return self.table(layer, np.arange(1, K + 1, dtype=np.uint8)).take(self.indices[:layer])
 
     def jaccard_knn(self, layer: int) -> Array:
         shared = np.count_nonzero(self.ranks(layer), axis=2)
@@ -88,7 +88,7 @@ class Neighbours:
             return np.asarray(np.einsum("...k,...k->...", a, b))
 
         # Distances to the neighbours that only the other layer has: a in that layer, and b in this one.
-        earlier = slice(layer + 1)
+        earlier = slice(layer)
         is_new = self.ranks(layer) == 0
         a = (1 - self.cosines[earlier]) * is_new
         b = (1 - self.grams[layer].take(self.indices[earlier])) * is_new
@@ -105,32 +105,32 @@ class Neighbours:
         """For each sample's neighbours, whether they have the sample among their neighbours too."""
         return np.asarray(self.table(layer, np.array(True)).take(self.transposed[layer]))
 
-    def cycle_knn(self, layer: int) -> Array:
-        """This layer's scores against all layers, later ones too, since the measure is not symmetric."""
-        return np.asarray(self.table(layer, np.array(True)).take(self.transposed).any(2).mean(1))
+    def cycle_knn(self, layer: int, others: slice) -> Array:
+        """This layer's scores against these layers, which may be later ones, since the measure is not symmetric."""
+        return np.asarray(self.table(layer, np.array(True)).take(self.transposed[others]).any(2).mean(1))
 
     def cknna(self, layer: int, is_mutual: Array) -> Array:
-        """The HSIC of the kernels at the shared neighbours, which is yet to be divided by the norms."""
+        """The HSIC of the kernels at the shared neighbours, for this layer too, since that is its squared norm."""
         n = self.n
-        earlier = slice(layer + 1)
+        up_to_this = slice(layer + 1)
         table = self.table(layer, self.cosines[layer])
 
         # The cosines at the shared neighbours: a in the other layer, and b in this one.
-        b = table.take(self.indices[earlier])
-        a = self.cosines[earlier] * (b != 0)
+        b = table.take(self.indices[up_to_this])
+        a = self.cosines[up_to_this] * (b != 0)
 
-        trace = np.einsum("lik,lik->l", a * is_mutual[earlier], table.take(self.transposed[earlier]))
+        trace = np.einsum("lik,lik->l", a * is_mutual[up_to_this], table.take(self.transposed[up_to_this]))
         row_sums = b @ np.ones(K, np.float32)
-        neighbour_sums = np.take_along_axis(row_sums, (self.transposed[earlier] // n).reshape(layer + 1, -1), 1)
+        neighbour_sums = np.take_along_axis(row_sums, (self.transposed[up_to_this] // n).reshape(layer + 1, -1), 1)
         product_sum = np.einsum("lp,lp->l", a.reshape(layer + 1, -1), neighbour_sums)
         return np.asarray(trace + (a.sum((1, 2)) * row_sums.sum(1) / (n - 1) - 2 * product_sum) / (n - 2))
 
 
 def symmetric(count: int, score_earlier: Callable[[int], Array]) -> Values:
-    """The matrix whose lower triangle has the rows `score_earlier(layer)`."""
-    scores = np.empty((count, count), np.float32)
-    for layer in range(count):
-        scores[layer, : layer + 1] = scores[: layer + 1, layer] = score_earlier(layer)
+    """The matrix that has the rows `score_earlier(layer)` below a diagonal of ones."""
+    scores = np.eye(count, dtype=np.float32)
+    for layer in range(1, count):
+        scores[layer, :layer] = scores[:layer, layer] = score_earlier(layer)
     return scores
 
 
@@ -139,11 +139,16 @@ def scores(measure: str, layers: Layers) -> Values:
         return mutual_knn(layers)
     neighbours = Neighbours(layers, keeps_grams=measure == "second-order-cosine")
     indices = range(layers.count)
+    if measure == "cycle-knn" and layers.count == 2:
+        # Only the first layer's score against the second is wanted.
+        return np.full((2, 2), neighbours.cycle_knn(0, slice(1, 2)), np.float32)
     if measure == "cycle-knn":
-        return np.array([neighbours.cycle_knn(layer) for layer in indices], np.float32)
+        return np.array([neighbours.cycle_knn(layer, slice(None)) for layer in indices], np.float32)
     if measure == "cknna":
         is_mutual = np.array([neighbours.is_mutual(layer) for layer in indices])
-        hsic = symmetric(layers.count, lambda layer: neighbours.cknna(layer, is_mutual))
+        hsic = np.empty((layers.count, layers.count), np.float32)
+        for layer in indices:
+            hsic[layer, : layer + 1] = hsic[: layer + 1, layer] = neighbours.cknna(layer, is_mutual)
         return np.asarray(hsic / np.sqrt(np.outer(hsic.diagonal(), hsic.diagonal())))
     measures = {
         "jaccard-knn": neighbours.jaccard_knn,

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-from layers import Layers
+from layers import Columns, Layers
+from numpy_matrices import cached_blocks
 from seeded import Values
 
 
@@ -46,17 +47,19 @@ def cka(layers: Layers, is_debiased: bool) -> Values:
 
 
 def cka_in_feature_space(layers: Layers, is_debiased: bool) -> Values:
-    centred = list(layers.centred())
+    columns = [Columns(layer) for layer in layers.plain()]
     if layers.count == 2:
-        x, y = centred
-        xx, xy, yy = (np.vdot(product, product) for product in (x.T @ x, x.T @ y, y.T @ y))
+        x, y = columns
+        covariances = (x.centred_product(x), x.centred_product(y), y.centred_product(y))
+        xx, xy, yy = (np.vdot(covariance, covariance) for covariance in covariances)
         products = np.array([[xx, xy], [xy, yy]])
     else:
-        joined = np.hstack(centred)
+        joined = Columns(np.hstack([each.layer for each in columns]))
         starts = np.cumsum([0, *layers.widths[:-1]])
-        products = np.add.reduceat(np.add.reduceat(np.square(joined.T @ joined), starts), starts, axis=1)
+        squares = np.square(joined.centred_product(joined))
+        products = np.add.reduceat(np.add.reduceat(squares, starts), starts, axis=1)
     if is_debiased:
-        products = debiased(products, np.array([np.einsum("ij,ij->i", layer, layer) for layer in centred]))
+        products = debiased(products, np.array([each.centred_squared_row_norms() for each in columns]))
     return cosines_from(products)
 
 
@@ -68,11 +71,20 @@ def debiased(products: Values, squared_norms: Values) -> Values:
     return np.asarray(products - n / (n - 2) * (diagonals @ diagonals.T) + np.outer(traces, traces / (n - 1) / (n - 2)))
 
 
+def blocks_with(matrix: Values, per_row: Values) -> Iterator[tuple[Values, Values]]:
+    """The matrix's cached blocks, each with its rows' part of a vector."""
+    top = 0
+    for block in cached_blocks(matrix):
+        yield block, per_row[top : top + len(block)]
+        top += len(block)
+
+
 def write_half_squared_distances(layer: Values, out: Values) -> Values:
     np.matmul(layer, layer.T, out=out)
     half_squared_norms = out.diagonal() / 2
-    np.subtract(half_squared_norms, out, out=out)
-    out += half_squared_norms[:, None]
+    for block, of_rows in blocks_with(out, half_squared_norms):
+        np.subtract(half_squared_norms, block, out=block)
+        block += of_rows[:, None]
     return out
 
 
@@ -90,24 +102,27 @@ def kernel_cosines(layers: Layers, is_gaussian: bool) -> Values:
             distances.partition(middle)
             # The sum of the two middle values. If the count is odd, both are the same one.
             twice_median = distances[middle] + distances[: middle + len(distances) % 2].max()
-            kernel *= -1 / twice_median
-            np.exp(kernel, out=kernel)
-        else:
-            np.sqrt(np.maximum(kernel, 0, out=kernel), out=kernel)
-        offsets = kernel.mean(axis=1)
+        offsets = np.empty(n, np.float32)
+        for block, row_means in blocks_with(kernel, offsets):
+            if is_gaussian:
+                np.exp(np.multiply(block, -1 / twice_median, out=block), out=block)
+            else:
+                np.sqrt(np.maximum(block, 0, out=block), out=block)
+            block.mean(axis=1, out=row_means)
         offsets -= offsets.mean() / 2
-        kernel -= offsets
-        kernel -= offsets[:, None]
+        for block, of_rows in blocks_with(kernel, offsets):
+            block -= offsets
+            block -= of_rows[:, None]
     scores = cosines_from(row_products(kernels.reshape(layers.count, -1)))
     return scores if is_gaussian else np.sqrt(scores)
 
 
-def similarities(layers: Layers, metric: str) -> Iterator[Values]:
-    """For each layer, a square matrix that falls as the metric's distances rise. For "euclidean" it is not linear."""
+def proximities(layers: Layers, metric: str) -> Iterator[Values]:
+    """For each layer, cosines or squared distances, which rank the pairs as the metric does or in reverse."""
     if metric != "euclidean":
-        return (rows @ rows.T for rows in layers.unit_rows(centres_rows=metric == "correlation"))
+        return (rows.cosines(rows) for rows in layers.cosine_rows(centres_rows=metric == "correlation"))
     square = np.empty((layers.samples, layers.samples), np.float32)
-    return (np.negative(write_half_squared_distances(layer, square), out=square) for layer in layers.centred())
+    return (write_half_squared_distances(layer, square) for layer in layers.centred())
 
 
 def rsa(layers: Layers, metric: str, is_ranked: bool) -> Values:
@@ -117,7 +132,7 @@ def rsa(layers: Layers, metric: str, is_ranked: bool) -> Values:
     upper = ~np.tri(n, dtype=bool)
     ranks = np.arange(pair_count, dtype=np.float32) - (pair_count - 1) / 2 if is_ranked else None
     stack = np.empty((layers.count, pair_count), np.float32)
-    for square, row in zip(similarities(layers, metric), stack, strict=True):
+    for square, row in zip(proximities(layers, metric), stack, strict=True):
         condensed = square[upper]
         if ranks is not None:
             row[np.argsort(condensed)] = ranks

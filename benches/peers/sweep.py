@@ -21,6 +21,7 @@ import with_numpy
 from layers import Layers
 from seeded import Array
 from sweep_cases import FAMILIES, TASKS, Case, cases
+from works import NEIGHBOUR_MEASURES
 
 INTERFACES = ("python", "rust", "command")
 #: OpenBLAS's threads spin for a while after a product, and would slow the tool that runs next.
@@ -28,7 +29,10 @@ PAUSE_SECONDS = 0.1
 #: A tool is called at least this often, and until its time is up.
 FEWEST_CALLS = 3
 #: The most by which a result may differ from NumPy's, as a share of the largest entry or of 1.
-TOLERANCE = 2e-3
+TOLERANCE = 1e-4
+#: In these tasks, NumPy's rounding can change a neighbour, a penalty or the number of components.
+TASKS_WITH_CHOICES = (*NEIGHBOUR_MEASURES, "ridge", "svcca")
+TOLERANCE_WITH_CHOICES = 2e-3
 
 
 class Timed(NamedTuple):
@@ -147,9 +151,10 @@ class Trial:
         return Timed(seconds, np.load(scores))
 
 
-def agree(ours: Array, theirs: Array) -> bool:
+def agree(task: str, ours: Array, theirs: Array) -> bool:
     """Any NaN disagrees."""
-    return bool(np.abs(ours.ravel() - theirs.ravel()).max() <= TOLERANCE * max(1, np.abs(theirs).max()))
+    tolerance = TOLERANCE_WITH_CHOICES if task in TASKS_WITH_CHOICES else TOLERANCE
+    return bool(np.abs(ours.ravel() - theirs.ravel()).max() <= tolerance * max(1, np.abs(theirs).max()))
 
 
 def measure(trial: Trial, interfaces: list[str]) -> tuple[list[Row], bool]:
@@ -164,7 +169,7 @@ def measure(trial: Trial, interfaces: list[str]) -> tuple[list[Row], bool]:
     for interface in interfaces:
         peer = trial.numpy(from_files=True) if interface == "command" else in_memory
         ours = {"python": trial.python, "rust": trial.rust, "command": trial.command}[interface]()
-        agrees = agree(ours.result, peer.result)
+        agrees = agree(case.task, ours.result, peer.result)
         all_agree &= agrees
         rows.append(Row(case, interface, peer.seconds / ours.seconds))
         cells.append(f"{1e3 * ours.seconds:.3g} ({rows[-1].ratio:.2f}×){'' if agrees else ' DISAGREES'}")

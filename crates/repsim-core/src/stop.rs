@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use crate::{Error, ErrorKind, Result};
 
-/// The longest time that a waiting thread goes without looking up.
+/// The longest time that a waiting thread goes without checking the stop flag.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 thread_local! {
     static OF_THIS_THREAD: OnceCell<PoolStop> = const { OnceCell::new() };
 }
 
-/// The stop flag of the run that a pool is serving. Clones share it.
+/// The stop flag of the run that a pool is serving. Clones share the outer cell, so that a kept pool can change flags.
 #[derive(Clone, Default)]
 pub struct PoolStop(Arc<Mutex<Arc<AtomicBool>>>);
 

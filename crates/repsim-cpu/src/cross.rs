@@ -33,12 +33,16 @@ const MOST_WAITING_BYTES: usize = 8 << 20;
 /// The most bytes of operands that are packed beforehand.
 const MOST_PREPACKED_BYTES: usize = 64 << 20;
 
+/// The work that pairs share may take one of this many parts of the scratch.
+const SCRATCH_PARTS: usize = 4;
+
 pub type Pair<'a> = (Operand<'a>, Operand<'a>);
 
 /// XᵀY, row by row.
 pub fn product<T: Real>(cpu: &Cpu, x: Operand, y: Operand) -> Result<Vec<f64>> {
     let pairs = [(x, y)];
-    let products = Products::<T>::new(cpu, &pairs)?;
+    let product_bytes = entry_count(&pairs[0]) * size_of::<f64>();
+    let products = Products::<T>::new(cpu, &pairs, product_bytes)?;
     let mut matrix = vec![0.0; entry_count(&pairs[0])];
     let threads = cpu.threads_within_budget(block_bytes::<T>());
     products.write(0, &mut None, &mut matrix, threads)?;
@@ -64,11 +68,14 @@ pub fn reduce_products<T: Real, S: Default, R: Send>(
     copies: usize,
     reduce: impl Fn(&mut S, PairProduct) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let products = Products::<T>::new(cpu, pairs)?;
-    let widest = products.widest();
-    let most_entries = pairs.iter().map(entry_count).max().unwrap_or(0);
-    let panel_bytes = 2 * Panel::<T>::bytes(widest, products.longest_chunk()) + reader_bytes(widest);
+    let Some(most_entries) = pairs.iter().map(entry_count).max() else {
+        return Ok(Vec::new());
+    };
+    let wider_of = |(x, y): &Pair| x.layer.features().max(y.layer.features());
+    let widest = pairs.iter().map(wider_of).max().unwrap_or(0);
     let product_bytes = (most_entries + copies * widest * widest) * size_of::<f64>();
+    let products = Products::<T>::new(cpu, pairs, product_bytes)?;
+    let panel_bytes = 2 * Panel::<T>::bytes(widest, products.longest_chunk()) + reader_bytes(widest);
     let sharing = cpu.less_scratch(products.held_bytes).share(
         pairs.len(),
         panel_bytes + product_bytes,
@@ -127,7 +134,8 @@ enum SharedWork<T> {
 }
 
 impl<'a, T: Real> Products<'a, T> {
-    fn new(cpu: &'a Cpu, pairs: &[Pair<'a>]) -> Result<Self> {
+    /// The shared work leaves `product_bytes` of the scratch to one pair's product and its copies.
+    fn new(cpu: &'a Cpu, pairs: &[Pair<'a>], product_bytes: usize) -> Result<Self> {
         let mut operands = Vec::new();
         let mut index_of_key = HashMap::new();
         let mut index_of = |operand: Operand<'a>| {
@@ -146,18 +154,15 @@ impl<'a, T: Real> Products<'a, T> {
         };
 
         let entries: usize = pairs.iter().map(entry_count).sum();
-        let packed_bytes = products.panel_bytes(usize::MAX);
-        let affordable_bytes = cpu.scratch_bytes as usize / 4;
-        let is_each_used_once = products.operands.len() == 2 * pairs.len();
-        let has_idle_threads = pairs.len() < rayon::current_num_threads();
+        let scratch_bytes = cpu.scratch_bytes as usize;
+        let affordable_bytes =
+            (scratch_bytes / SCRATCH_PARTS).min(scratch_bytes.saturating_sub(product_bytes));
         if products.suits_sharing_chunks(entries, affordable_bytes) {
             products.shared = SharedWork::Multiplied(products.multiply_by_chunks(entries, affordable_bytes)?);
             products.held_bytes = entries * size_of::<f64>();
-        } else if packed_bytes <= affordable_bytes.min(MOST_PREPACKED_BYTES)
-            && (has_idle_threads || !is_each_used_once)
-        {
+        } else if products.suits_prepacking(affordable_bytes) {
             products.shared = SharedWork::Packed(products.pack_all()?);
-            products.held_bytes = packed_bytes;
+            products.held_bytes = products.whole_panel_bytes();
         }
         Ok(products)
     }
@@ -178,6 +183,18 @@ impl<'a, T: Real> Products<'a, T> {
             Panel::<T>::bytes(layer.features(), layer.samples().min(most_samples))
         };
         self.operands.iter().map(bytes_of).sum()
+    }
+
+    fn whole_panel_bytes(&self) -> usize {
+        self.panel_bytes(usize::MAX)
+    }
+
+    /// Packing beforehand saves work if an operand has several pairs. It also keeps threads busy that have no pair.
+    fn suits_prepacking(&self, affordable_bytes: usize) -> bool {
+        let is_some_operand_reused = self.operands.len() < 2 * self.pairs.len();
+        let has_idle_threads = self.pairs.len() < rayon::current_num_threads();
+        (is_some_operand_reused || has_idle_threads)
+            && self.whole_panel_bytes() <= affordable_bytes.min(MOST_PREPACKED_BYTES)
     }
 
     fn bytes_per_chunk_thread(&self) -> usize {
@@ -201,8 +218,9 @@ impl<'a, T: Real> Products<'a, T> {
         let width = |operand: usize| self.operands[operand].layer.features();
         let mut totals = Vec::from_iter(self.pairs.iter().map(|&[x, y]| vec![0.0; width(x) * width(y)]));
         let all_chunks = Vec::from_iter(chunks(self.operands[0].layer.samples()));
+        let totals_and_waiting_bytes = 2 * affordable_bytes;
         let threads = cpu
-            .less_scratch(2 * affordable_bytes)
+            .less_scratch(totals_and_waiting_bytes)
             .threads_within_budget(self.bytes_per_chunk_thread());
         let waiting_bytes =
             affordable_bytes.min(MOST_WAITING_BYTES.max(threads * entries * size_of::<f64>()));

@@ -1,6 +1,6 @@
 //! The products of a stack's rows where those are few, as for one pair of layers. The GEMM kernel would pad them to 16.
 //!
-//! Here the lanes of a vector hold 16 consecutive runs of one row, and not 16 rows. Each product's terms are added in
+//! Here the lanes of a vector hold 16 consecutive sums of one row, and not 16 rows. Each product's terms are added in
 //! the order that the [`Multiplier`](crate::multiplier::Multiplier) adds them in, so both give the same bits.
 
 use std::ops::Range;

@@ -61,13 +61,15 @@ pub fn pack_run(run: &[Column], packed: &mut [Column]) {
             let rounded_x = (x + ROUNDER) - ROUNDER;
             let rounded_y = (y + ROUNDER) - ROUNDER;
             errors_along_run[lane] += (x - rounded_x) * rounded_x + (y - rounded_y) * rounded_y;
-            words[lane] = f32::from_bits((x + ROUNDER).to_bits() & 0xffff | (y + ROUNDER).to_bits() << 16);
+            let low = (x + ROUNDER).to_bits() & 0xffff;
+            let high = (y + ROUNDER).to_bits() << 16;
+            words[lane] = f32::from_bits(low | high);
         }
         *out = words;
     }
 
-    // The scale is fitted by least squares. If a run has few distinct values, their rounding errors do not average out,
-    // and 1/factor would leave its length off by up to 1e-4.
+    // The scale is fitted by least squares: Σxq/Σq² ≈ 1 + Σ(x − q)q/Σx², over the factor. If a run has few distinct
+    // values, their rounding errors do not average out, and 1/factor would leave its length off by up to 1e-4.
     let mut scales = [0.0; STRIP];
     for lane in 0..STRIP {
         let scaled_squared_length = squared_lengths[lane] * factors[lane] * factors[lane];

@@ -28,9 +28,11 @@ impl Kept {
         most_bytes: 0,
     };
 
-    /// The latest buffer that is long enough, and at most a quarter longer.
+    /// The latest buffer that is long enough, and little longer, since no budget counts the surplus.
     fn take(&mut self, byte_count: usize) -> Option<Memory> {
-        let fitting = byte_count..=byte_count.saturating_add(byte_count / 4);
+        const MOST_SURPLUS: usize = 2 << 20;
+
+        let fitting = byte_count..=byte_count.saturating_add((byte_count / 4).min(MOST_SURPLUS));
         let index = self
             .buffers
             .iter()

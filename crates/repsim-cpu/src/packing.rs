@@ -82,19 +82,18 @@ impl<T: Real> PackedSamples<T> {
             .resize(samples.len().next_multiple_of(STRIP), T::ZERO);
 
         let rows_per_task = if threads == 1 {
-            samples.len().next_multiple_of(STRIP)
+            samples.len().max(1).next_multiple_of(STRIP)
         } else {
             VALUES_PER_TASK.div_ceil(features).next_multiple_of(STRIP)
         };
-        let (columns, _) = self.panel.reshape(samples.len(), depth).as_chunks_mut::<STRIP>();
-        let tasks = (columns.chunks_mut(rows_per_task / STRIP * depth))
-            .zip(
-                self.squared_norms
-                    .as_chunks_mut()
-                    .0
-                    .chunks_mut(rows_per_task / STRIP),
-            )
-            .zip(samples.clone().step_by(rows_per_task));
+        let strips_per_task = rows_per_task / STRIP;
+        let (packed, _) = self.panel.reshape(samples.len(), depth).as_chunks_mut::<STRIP>();
+        let (norms_by_strip, _) = self.squared_norms.as_chunks_mut::<STRIP>();
+        let outputs = std::iter::zip(
+            packed.chunks_mut(strips_per_task * depth),
+            norms_by_strip.chunks_mut(strips_per_task),
+        );
+        let tasks = outputs.zip(samples.clone().step_by(rows_per_task));
         let new_scratch = || {
             let reader = RowReader::new(cpu.isa, operand.layer, operand.recipe.norm);
             let staging = Buffer::unspecified(STRIP * (STAGED_STRIDE + RUN_FEATURES))?;
@@ -284,11 +283,12 @@ impl<T: Real> RowVisitor for FeaturePacker<'_, T> {
         for start in (0..features).step_by(FEATURES_AT_ONCE) {
             let columns = start..features.min(start + FEATURES_AT_ONCE);
             let place = |group: usize| group / 2 * groups_per_strip + group % 2;
+            let last_group_of_strips = 2 * columns.len().div_ceil(STRIP) - 1;
             for sample in block.samples() {
                 let out =
                     &mut self.groups[start / STRIP * groups_per_strip + 2 * (sample - self.samples.start)..];
-                // The last strip's second group may be all padding.
-                out[place((columns.len().div_ceil(LANES) - 1) | 1)] = [T::ZERO; LANES];
+                // That group may be all padding. If it is not, `write_row` overwrites it.
+                out[place(last_group_of_strips)] = [T::ZERO; LANES];
                 write_row(block, sample, columns.clone(), self.recipe, out, place);
             }
         }

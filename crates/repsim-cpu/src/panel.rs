@@ -9,7 +9,7 @@ use crate::buffer::Buffer;
 use crate::real::Real;
 use crate::simd::{STRIP, Strips};
 
-/// A matrix that is packed as [`Strips`]. The values that pad its last strip are finite, and otherwise unspecified.
+/// A matrix that is packed as [`Strips`]. Once it is packed, the values that pad its last strip are finite.
 pub struct Panel<T> {
     values: Buffer<T>,
     rows: usize,

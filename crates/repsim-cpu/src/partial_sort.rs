@@ -9,20 +9,20 @@ const COLUMNS_AT_ONCE: usize = 128;
 /// The most rows that can be sorted.
 const MOST_ROWS: usize = 32;
 
-/// Batcher's odd–even merge sort, as the pairs of rows that it compares in turn. The first row of a pair is the upper.
+/// Batcher's odd–even merge sort, as the pairs of rows that it compares in turn. The first gets the lesser value.
 const NETWORK: [[u8; 2]; 191] = {
     let mut pairs = [[0; 2]; 191];
     let mut count = 0;
-    // Sorted runs of `run` rows are merged, by comparing rows that are `gap` apart.
-    let mut run = 1;
-    while run < MOST_ROWS {
-        let mut gap = run;
+    // Sorted groups of `sorted` rows are merged, by comparing rows that are `gap` apart.
+    let mut sorted = 1;
+    while sorted < MOST_ROWS {
+        let mut gap = sorted;
         while gap > 0 {
             let mut row = 0;
             while row + gap < MOST_ROWS {
-                let is_within_merge = row / (2 * run) == (row + gap) / (2 * run);
-                let is_upper = (row / gap % 2 == 0) == (gap == run);
-                if is_within_merge && is_upper {
+                let is_within_merge = row / (2 * sorted) == (row + gap) / (2 * sorted);
+                let gets_lesser = (row / gap % 2 == 0) == (gap == sorted);
+                if is_within_merge && gets_lesser {
                     pairs[count] = [row as u8, (row + gap) as u8];
                     count += 1;
                 }
@@ -30,7 +30,7 @@ const NETWORK: [[u8; 2]; 191] = {
             }
             gap /= 2;
         }
-        run *= 2;
+        sorted *= 2;
     }
     pairs
 };
@@ -43,12 +43,12 @@ pub fn kth_least_of_columns<T: Real>(matrix: &mut [T], width: usize, k: usize) -
     assert!(rows <= MOST_ROWS);
     for start in (0..width).step_by(COLUMNS_AT_ONCE) {
         let columns = start..width.min(start + COLUMNS_AT_ONCE);
-        for [upper, lower] in NETWORK {
+        for [low, high] in NETWORK {
             // A missing row counts as infinite, and would stay where it is.
-            if usize::from(lower) < rows {
-                let (earlier_rows, lower_row) = matrix.split_at_mut(usize::from(lower) * width);
-                let upper_row = &mut earlier_rows[usize::from(upper) * width..];
-                compare_and_swap(&mut upper_row[columns.clone()], &mut lower_row[columns.clone()]);
+            if usize::from(high) < rows {
+                let (earlier_rows, high_row) = matrix.split_at_mut(usize::from(high) * width);
+                let low_row = &mut earlier_rows[usize::from(low) * width..];
+                compare_and_swap(&mut low_row[columns.clone()], &mut high_row[columns.clone()]);
             }
         }
     }

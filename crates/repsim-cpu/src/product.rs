@@ -45,7 +45,7 @@ pub fn band_height(rows: usize, threads: usize) -> usize {
 }
 
 /// Adds left · rightᵀ to the row-major `matrix`. With [`Keep::Lower`], the entries beyond that triangle may be skipped
-/// or get arbitrary values.
+/// or get arbitrary values, even NaN.
 pub fn add_product<T: Real>(
     cpu: &Cpu,
     left: Strips<T>,

@@ -79,11 +79,14 @@ impl<'a> RowReader<'a> {
 
     /// Reads `samples`, and hands them to the visitor in order. Every block but the last has whole strips of rows.
     pub fn visit_rows(&mut self, samples: Range<usize>, visitor: &mut impl RowVisitor) -> Result<()> {
+        /// This bounds the memory of the rows' scalings, however narrow the rows are.
+        const MOST_STRIPS: usize = 64;
+
         let layer = self.layer;
         let dtype = layer.dtype();
         let features = layer.features();
         let strip_bytes = STRIP * features * dtype.bytes().max(size_of::<f32>());
-        let rows_per_block = STRIP * (READ_BYTES / strip_bytes).max(1);
+        let rows_per_block = STRIP * (READ_BYTES / strip_bytes).clamp(1, MOST_STRIPS);
 
         for start in samples.clone().step_by(rows_per_block) {
             let rows = start..samples.end.min(start + rows_per_block);
@@ -217,11 +220,12 @@ impl<L: Lanes, S: Real> RowBlock for StoredRows<'_, L, S> {
     #[inline(always)]
     fn for_each_group(&self, sample: usize, columns: Range<usize>, visit: impl FnMut(Range<usize>, L)) {
         let row_start = (sample - self.first_sample) * self.features;
-        // Visitors take the same few columns of many rows, which defeats the processor's own prefetching. The same columns
-        // of the next strip come soon, unless the rows are long. Then this row's next columns come sooner.
+        // Visitors take the same few columns of many rows, which defeats the processor's own prefetching.
         let lookahead = if self.features <= MOST_SHORT_FEATURES {
+            // Fetch the same columns of the next strip.
             (STRIP * self.features).max(LOOKAHEAD)
         } else {
+            // The next strip would leave the cache before its turn, so fetch this row's next columns.
             columns.len()
         };
         for_each_group(
@@ -298,10 +302,21 @@ impl RowScaling {
         }
         if norm == RowNorm::CentredUnit {
             scaling.first = row[0].to_f64() * scaling.scale;
-            scaling.mean_less_first = scaling.sum_over::<L, S>(row, false) / row.len() as f64;
+            // `mean_less_first` is still 0, so these values have only the first one subtracted.
+            scaling.mean_less_first = scaling.sum_of::<L, S>(
+                row,
+                #[inline(always)]
+                |x| x,
+            ) / row.len() as f64;
         }
 
-        let length = scaling.sum_over::<L, S>(row, true).sqrt();
+        let length = scaling
+            .sum_of::<L, S>(
+                row,
+                #[inline(always)]
+                |x| x * x,
+            )
+            .sqrt();
         scaling.is_degenerate = length == 0.0;
         if !scaling.is_degenerate {
             scaling.inverse_length = 1.0 / length;
@@ -315,9 +330,9 @@ impl RowScaling {
         scaled - L::splat(self.first) - L::splat(self.mean_less_first)
     }
 
-    /// The sum of a row's [centred](Self::centred) values, or of their squares.
+    /// The sum of `term` over a row's [centred](Self::centred) values. It must take 0 to 0.
     #[inline(always)]
-    fn sum_over<L: Lanes, S: Real>(&self, row: &[S], is_squared: bool) -> f64 {
+    fn sum_of<L: Lanes, S: Real>(&self, row: &[S], term: impl Fn(L) -> L) -> f64 {
         let mut sums = L::splat(0.0);
         for_each_group(
             row,
@@ -325,7 +340,7 @@ impl RowScaling {
             #[inline(always)]
             |group, x| {
                 let centred = self.centred::<L, S>(x).first(group.end - group.start);
-                sums = sums + if is_squared { centred * centred } else { centred };
+                sums = sums + term(centred);
             },
         );
         sums.sum()

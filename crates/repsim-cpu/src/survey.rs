@@ -33,10 +33,13 @@ const MOST_BYTES_READ_WHOLE: usize = 32 << 10;
 /// The number of lists with a value for each column: `shift`, `peaks`, `mean`, `squares` and the probe weights.
 const COLUMN_STATISTICS: usize = 5;
 
-/// What a survey holds for each column of a layer. The rows for the medians, at most 31, are dropped before the segments'
-/// totals are made, and take about as much as those and a reader do.
-pub const SURVEY_BYTES_PER_COLUMN: usize =
-    (COLUMN_STATISTICS + 2 * MOST_WIDE_SEGMENTS) * size_of::<f64>() + READER_BYTES_PER_COLUMN + 24;
+/// The rows for the medians are dropped before the segments' totals and a reader are made, and take this much more.
+const MEDIAN_SURPLUS_BYTES: usize = 24;
+
+/// What a survey holds for each column of a layer.
+pub const SURVEY_BYTES_PER_COLUMN: usize = (COLUMN_STATISTICS + 2 * MOST_WIDE_SEGMENTS) * size_of::<f64>()
+    + READER_BYTES_PER_COLUMN
+    + MEDIAN_SURPLUS_BYTES;
 
 /// A bound on the rest of a survey's memory: a narrow layer's reader, and the totals of its segments.
 pub const SURVEY_FIXED_BYTES: usize = 1 << 20;

@@ -38,7 +38,7 @@ pub fn run_interruptibly<R: Send>(
     let listener = Arc::new(Listener {
         progress,
         stop: Arc::default(),
-        news: Mutex::default(),
+        pending: Mutex::default(),
     });
     let options = settings
         .options()
@@ -48,13 +48,13 @@ pub fn run_interruptibly<R: Send>(
     let for_waiting = listener.clone();
     let options = options
         .on_event(move |event| for_events.record(event))
-        .while_waiting(move || Python::attach(|py| for_waiting.tell_python(py)));
+        .while_waiting(move || Python::attach(|py| for_waiting.poll_python(py)));
 
     let outcome_or_panic = py.detach(|| panic::catch_unwind(AssertUnwindSafe(|| work(options))));
-    listener.tell_python(py);
-    let news = std::mem::take(&mut *listener.news());
+    listener.poll_python(py);
+    let pending = std::mem::take(&mut *listener.pending());
     // A Python exception, as from Ctrl-C, has stopped the work. It is raised in place of the work's own error.
-    if let Some(exception) = news.exception {
+    if let Some(exception) = pending.exception {
         return Err(exception);
     }
     let Ok(outcome) = outcome_or_panic else {
@@ -63,9 +63,9 @@ pub fn run_interruptibly<R: Send>(
         )));
     };
     let value = outcome.map_err(to_exception)?;
-    if !news.warnings.is_empty() {
+    if !pending.warnings.is_empty() {
         py.import("repsim_rs._warnings")?
-            .call_method1("issue", (news.warnings,))?;
+            .call_method1("issue", (pending.warnings,))?;
     }
     Ok(value)
 }
@@ -74,39 +74,39 @@ pub fn run_interruptibly<R: Send>(
 struct Listener {
     progress: Option<Py<PyAny>>,
     stop: Arc<AtomicBool>,
-    news: Mutex<News>,
+    pending: Mutex<Pending>,
 }
 
 #[derive(Default)]
-struct News {
+struct Pending {
     /// The steps and their shares that `progress` has not been told yet.
-    progress: Vec<(&'static str, f64)>,
+    steps: Vec<(&'static str, f64)>,
     warnings: Vec<String>,
     /// From Ctrl-C or from `progress`.
     exception: Option<PyErr>,
 }
 
 impl Listener {
-    fn news(&self) -> MutexGuard<'_, News> {
-        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    fn pending(&self) -> MutexGuard<'_, Pending> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn record(&self, event: &Event) {
         match event {
-            Event::Warning(warning) => self.news().warnings.push(warning.spelled(as_keyword)),
+            Event::Warning(warning) => self.pending().warnings.push(warning.spelled(as_keyword)),
             &Event::Progress { step, share, .. } if self.progress.is_some() => {
-                self.news().progress.push((step, share))
+                self.pending().steps.push((step, share))
             }
             _ => {}
         }
     }
 
     /// Calls `progress`, and runs Python's signal handlers, which raise on Ctrl-C. The first exception stops the work.
-    fn tell_python(&self, py: Python) {
+    fn poll_python(&self, py: Python) {
         if self.stop.load(Ordering::Relaxed) {
             return;
         }
-        let reports = std::mem::take(&mut self.news().progress);
+        let reports = std::mem::take(&mut self.pending().steps);
         let report_all = |progress: &Py<PyAny>| {
             reports
                 .iter()
@@ -114,7 +114,7 @@ impl Listener {
         };
         let outcome = self.progress.as_ref().map_or(Ok(()), report_all);
         if let Err(exception) = outcome.and_then(|()| py.check_signals()) {
-            self.news().exception = Some(exception);
+            self.pending().exception = Some(exception);
             self.stop.store(true, Ordering::Relaxed);
         }
     }

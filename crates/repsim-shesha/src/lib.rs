@@ -32,7 +32,7 @@ pub fn compare(
     let y = y.to_array()?;
     let score = |&measure: &Measure| score_with_interval(measure, request, x.view(), y.view(), control);
     let threads = Threads::pool(hardware.threads()?, control)?;
-    threads.install(|| request.measures.iter().map(score).collect())
+    threads.install_and_wait(control, || request.measures.iter().map(score).collect())
 }
 
 /// The first thing that was asked for and that shesha lacks.

@@ -83,7 +83,7 @@ pub trait StackOps {
     /// The bytes of device memory that stacks may take together, or `None` if they lie in host memory.
     fn gpu_stack_bytes(&self) -> Option<u64>;
 
-    /// Makes a stack of `rows` × `len`.
+    /// Makes a stack of `rows` × `len`. Its values are unspecified until they are written.
     fn stack(&self, rows: usize, len: usize, purpose: Purpose) -> Result<Stack>;
 
     /// Hands `columns` of a row to `sink` as the bytes of wide values, in order, in one call or several.

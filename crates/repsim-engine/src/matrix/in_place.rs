@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use repsim_core::backend::HostTileOps;
 use repsim_core::{Backend, Result, Tile};
+use repsim_devices::host::scratch;
 
 use super::float::{Float, count_infinite};
 use super::grid::Grid;
@@ -76,16 +77,22 @@ impl MatrixRun<'_> {
         let bands = tile
             .bands(height)
             .filter_map(|band| Some((rest.split_off_mut(..band.len())?, band)));
+        let fill_band = |values: &mut Vec<f64>, (entries, band): &mut (&mut [T], Tile)| {
+            values.resize(band.len(), 0.0);
+            host.fill_in_place(setup.job(), band, bytemuck::cast_slice_mut(values))?;
+            projection.refine(omega, band, 0, values)?;
+            for (entry, &value) in entries.iter_mut().zip(&*values) {
+                *entry = T::from_f64(value);
+            }
+            Ok(())
+        };
+
+        // A band holds its values, and panels of its own rows and of all the tile's columns.
+        let panel_values = (height + tile.cols.len()) * omega.ncols();
+        let band_bytes = (height * tile.cols.len() + panel_values) * size_of::<f64>() + scratch::FIXED_BYTES;
+        let bands_at_once = (self.scratch as usize / band_bytes).max(1);
         Vec::from_iter(bands)
-            .into_par_iter()
-            .try_for_each_init(Vec::new, |values, (entries, band)| {
-                values.resize(band.len(), 0.0);
-                host.fill_in_place(setup.job(), &band, bytemuck::cast_slice_mut(values))?;
-                projection.refine(omega, &band, 0, values)?;
-                for (entry, &value) in entries.iter_mut().zip(&*values) {
-                    *entry = T::from_f64(value);
-                }
-                Ok(())
-            })
+            .chunks_mut(bands_at_once)
+            .try_for_each(|batch| batch.par_iter_mut().try_for_each_init(Vec::new, fill_band))
     }
 }

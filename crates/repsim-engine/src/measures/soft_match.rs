@@ -10,9 +10,9 @@ use crate::prepare::standard_columns::{MOST_REDUCED_VALUES, StandardColumns};
 use crate::request::Request;
 use crate::routes::layer_pairs::LayerPairMeasure;
 
-/// This is added to a product of two varying columns, which *raises* it above 0. A constant column's products are 0, and
+/// This is added to a product of two varying columns, to make it positive. A constant column's products stay 0, and
 /// so are never the highest. Also, positive floats sort as their bits do, and a maximum of integers vectorises.
-const RAISE: f64 = 2.0 * LENGTH * LENGTH;
+const OFFSET: f64 = 2.0 * LENGTH * LENGTH;
 
 struct SoftMatch;
 
@@ -20,11 +20,11 @@ pub fn route(measure: Measure, _: &Request) -> Route {
     Route::layer_pairs(measure, SoftMatch)
 }
 
-/// The highest raised product of each column of X, followed by that of each column of Y, or 0 for a constant column.
+/// The highest offset product of each column of X, followed by that of each column of Y, or 0 for a constant column.
 /// `products` is XᵀY in row-major order, so it has a row for each column of X.
 #[inline(always)]
 fn maxima(products: &[f64], x_varies: &[bool], y_varies: &[bool]) -> Vec<f64> {
-    let raises = Vec::from_iter(y_varies.iter().map(|&varies| if varies { RAISE } else { 0.0 }));
+    let offsets = Vec::from_iter(y_varies.iter().map(|&varies| if varies { OFFSET } else { 0.0 }));
     let mut highest_bits = vec![0i64; x_varies.len() + y_varies.len()];
     let (of_x, of_y) = highest_bits.split_at_mut(x_varies.len());
     for ((row, x_highest), &varies) in products.chunks_exact(of_y.len()).zip(of_x).zip(x_varies) {
@@ -32,14 +32,17 @@ fn maxima(products: &[f64], x_varies: &[bool], y_varies: &[bool]) -> Vec<f64> {
             continue;
         }
         let mut highest_in_row = 0;
-        for ((y_highest, product), raise) in of_y.iter_mut().zip(row).zip(&raises) {
-            let bits = (product + raise).to_bits() as i64;
+        for ((y_highest, product), offset) in of_y.iter_mut().zip(row).zip(&offsets) {
+            let bits = (product + offset).to_bits() as i64;
             *y_highest = bits.max(*y_highest);
             highest_in_row = bits.max(highest_in_row);
         }
         *x_highest = highest_in_row;
     }
-    bytemuck::cast_vec(highest_bits)
+    highest_bits
+        .into_iter()
+        .map(|bits| f64::from_bits(bits as u64))
+        .collect()
 }
 
 /// A block of each of a pair's layers.
@@ -65,7 +68,7 @@ fn placed<'p>(blocks: &'p [Block<'p>]) -> impl Iterator<Item = PlacedBlock<'p>> 
     })
 }
 
-/// The highest raised product so far of each of a layer's columns.
+/// The highest offset product so far of each of a layer's columns.
 #[derive(Default)]
 struct Highest(Vec<f64>);
 
@@ -80,7 +83,7 @@ impl Highest {
     /// The mean over the varying columns of their highest correlations. It then starts over.
     fn take_mean(&mut self) -> f64 {
         let varying_count = self.0.iter().filter(|&&highest| highest > 0.0).count();
-        let mean_product = self.0.drain(..).sum::<f64>() / varying_count as f64 - RAISE;
+        let mean_product = self.0.drain(..).sum::<f64>() / varying_count as f64 - OFFSET;
         // Each column is centred and has the length `LENGTH`, so a product divided by `LENGTH`² is a correlation.
         mean_product / (LENGTH * LENGTH)
     }
@@ -143,8 +146,8 @@ mod tests {
     fn each_varying_column_keeps_its_highest_product_with_another() {
         let products = [[-1.0, 0.0, -3.0], [0.0; 3], [4.0, 0.0, -6.0]];
         let varies = [true, false, true];
-        let of_x = [RAISE - 1.0, 0.0, RAISE + 4.0];
-        let of_y = [RAISE + 4.0, 0.0, RAISE - 3.0];
+        let of_x = [OFFSET - 1.0, 0.0, OFFSET + 4.0];
+        let of_y = [OFFSET + 4.0, 0.0, OFFSET - 3.0];
         assert_eq!(
             maxima(products.as_flattened(), &varies, &varies),
             [of_x, of_y].concat()

@@ -60,7 +60,7 @@ impl Factor<'_> {
 
     /// A matrix with the same Gram matrix, and with no more columns than rows.
     ///
-    /// The Gram matrix is first taken with fewer digits, in a half or a quarter of the time. That is enough if each row
+    /// The Gram matrix is first taken in f32 or in 16-bit integers, in a half or a quarter of the time. That is enough if each row
     /// lies well outside the span of the others, which the decomposition shows.
     fn square_factor(&self, precision: Precision, is_centred: bool, scratch: u64) -> Result<Vec<f64>> {
         let samples = self.values.samples();
@@ -71,6 +71,7 @@ impl Factor<'_> {
         };
 
         if precision != Precision::F64 {
+            // All columns have one scale.
             let recipe = &Recipe {
                 allows_integers: integer_products::suit_size(samples, self.values.features()),
                 ..Recipe::new(RowNorm::None, self.recipe.shift.clone(), self.recipe.scale[0])

@@ -1,6 +1,6 @@
-//! Products that are taken on the CPU in f64, whatever the device: the products of a [promoted](super::promotion)
-//! layer, and any product that is then decomposed. A decomposition needs f64, since a factor F that is recovered from
-//! the product FFᵀ has only half of the product's digits.
+//! Products that are taken on the CPU, whatever the device: those of a [promoted](super::promotion) layer, and any that
+//! is then decomposed. They are in f64 by default, since a factor F that is recovered from the product FFᵀ may have only
+//! half of the product's digits.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -64,7 +64,7 @@ pub fn multiply(backend: &dyn Backend, x: Operand, y: Operand) -> Result<Array2<
     Ok(product)
 }
 
-/// A CPU back end in f64, and the memory that its products may take.
+/// A CPU back end, and the memory that its products may take.
 #[derive(Clone)]
 pub struct HostProducts {
     cpu: Arc<dyn Backend>,

@@ -18,6 +18,7 @@ use repsim_io::{ContentHash, Dataset, Fingerprint, hash_of_file};
 
 use super::frozen::FrozenPlan;
 use super::upgrade;
+use crate::request::{Control, Hardware, Threads};
 
 /// Planning hashes whole files only up to this total size. Larger inputs are first hashed in the prepare stage.
 const MOST_HASHED_BYTES: u64 = 4 << 30;
@@ -248,10 +249,16 @@ pub(super) fn first_changed_input(zoo: &Dataset, expected: Vec<ExpectedHash>) ->
         Ok(_) => Some(Ok(input_name(zoo, layer))),
         Err(error) => Some(Err(error)),
     };
-    expected
-        .into_par_iter()
-        .find_map_first(name_if_changed)
-        .transpose()
+    if expected.is_empty() {
+        return Ok(None);
+    }
+    let threads = Threads::pool(Hardware::default().threads()?, &Control::default())?;
+    threads.install(|| {
+        expected
+            .into_par_iter()
+            .find_map_first(name_if_changed)
+            .transpose()
+    })
 }
 
 /// The input of a layer, as a message names it.

@@ -17,7 +17,21 @@ use crate::store::retry_if_stale;
 
 thread_local! {
     /// The file that this thread read last.
-    static LAST_FILE: RefCell<Weak<SharedFile>> = const { RefCell::new(Weak::new()) };
+    static LAST_FILE: RefCell<Option<LastFile>> = const { RefCell::new(None) };
+}
+
+/// Closes a thread's handle when the thread moves on to another file, or ends.
+struct LastFile {
+    file: Weak<SharedFile>,
+    thread: ThreadId,
+}
+
+impl Drop for LastFile {
+    fn drop(&mut self) {
+        if let Some(file) = self.file.upgrade() {
+            drop(file.take_handle(self.thread));
+        }
+    }
 }
 
 /// A file that any thread can read at any offset.
@@ -36,12 +50,17 @@ impl SharedFile {
 
     /// Fills `out` with the file's bytes from `offset` on.
     pub fn read_at(self: &Arc<Self>, offset: u64, out: &mut [u8]) -> Result<()> {
-        if let Some(last) = LAST_FILE.replace(Arc::downgrade(self)).upgrade()
-            && !Arc::ptr_eq(&last, self)
-        {
-            drop(last.take_handle());
-        }
-        retry_if_stale(|| self.try_read_at(offset, out)).map_err(|cause| match cause.kind() {
+        let thread = thread::current().id();
+        LAST_FILE.with_borrow_mut(|last| {
+            let is_same_file = last
+                .as_ref()
+                .is_some_and(|last| last.file.as_ptr() == Arc::as_ptr(self));
+            if !is_same_file {
+                let file = Arc::downgrade(self);
+                *last = Some(LastFile { file, thread });
+            }
+        });
+        retry_if_stale(|| self.try_read_at(thread, offset, out)).map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => {
                 Error::bad_file(&self.path, "the file shrank while it was being read")
             }
@@ -50,22 +69,21 @@ impl SharedFile {
     }
 
     /// A failed attempt closes the handle, so that the next opens the file anew.
-    fn try_read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        let mut handle = match self.take_handle() {
+    fn try_read_at(&self, thread: ThreadId, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let mut handle = match self.take_handle(thread) {
             Some(handle) => handle,
             None => File::open(&self.path)?,
         };
         handle.seek(SeekFrom::Start(offset))?;
         handle.read_exact(out)?;
-        self.handles().push((thread::current().id(), handle));
+        self.handles().push((thread, handle));
         Ok(())
     }
 
-    /// This thread's handle, if it has one.
-    fn take_handle(&self) -> Option<File> {
-        let this_thread = thread::current().id();
+    /// The thread's handle, if it has one.
+    fn take_handle(&self, thread: ThreadId) -> Option<File> {
         let mut handles = self.handles();
-        let index = handles.iter().position(|&(thread, _)| thread == this_thread)?;
+        let index = handles.iter().position(|&(owner, _)| owner == thread)?;
         let (_, handle) = handles.swap_remove(index);
         Some(handle)
     }
@@ -91,7 +109,13 @@ mod tests {
         }
         assert_eq!(files.each_ref().map(|file| file.handles().len()), [0, 1]);
 
+        let file = files[0].clone();
+        let reader = thread::spawn(move || file.read_at(0, &mut [0]));
+        reader.join().unwrap().unwrap();
+        assert_eq!(files[0].handles().len(), 0);
+
+        let last = Arc::downgrade(&files[1]);
         drop(files);
-        assert!(LAST_FILE.with_borrow(|last| last.upgrade().is_none()));
+        assert!(last.upgrade().is_none());
     }
 }
