@@ -144,7 +144,13 @@ impl Components {
         } else {
             let eigenpairs = self.leading(products.scatter(x)?, precision)?;
             let singular_values = Array1::from(eigenpairs.values).sqrt().insert_axis(Axis(1));
-            products.project(x, eigenpairs.vectors / singular_values, write_rows)?;
+            // No kept component is small, so the projection needs no more digits than it is stored with.
+            let wide = if precision == Precision::F64 {
+                precision
+            } else {
+                Precision::F32
+            };
+            HostProducts::at(wide, scratch).project(x, eigenpairs.vectors / singular_values, write_rows)?;
         }
         writer.finish(|| context.check_layer_input(layer))?;
         context.step.advance(1.0);

@@ -77,7 +77,7 @@ impl HostProducts {
         Self::at(Precision::F64, scratch)
     }
 
-    /// Like [`Self::new`], for a caller that checks whether a lower precision was enough.
+    /// Like [`Self::new`], for a caller that can do with a lower precision.
     pub fn at(precision: Precision, scratch: u64) -> Self {
         Self {
             cpu: host::backend(precision, scratch / 4),
@@ -164,6 +164,10 @@ impl HostProducts {
             recipe: &unchanged,
         };
         for rows in self.blocks(x, 0..x.layer.samples()) {
+            if self.blocks(w, 0..axis_count).count() == 1 {
+                sink(product_tile(&*self.cpu, x, w, &Tile::full(rows, 0..axis_count))?)?;
+                continue;
+            }
             let mut projected = Array2::zeros((rows.len(), axis_count));
             for cols in self.blocks(w, 0..axis_count) {
                 let block = product_tile(&*self.cpu, x, w, &Tile::full(rows.clone(), cols.clone()))?;

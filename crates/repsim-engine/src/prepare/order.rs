@@ -78,6 +78,7 @@ impl Order {
         };
         if precision == Precision::F32 && !is_keyed {
             let at_worst = judge(Losses::bound_at_f32(ascending, survey));
+            // A layer that loses its ranks loses its neighbours too.
             if !at_worst.loses_neighbours {
                 return at_worst;
             }

@@ -12,7 +12,7 @@ use repsim_io::{Dataset, WORK_FOLDER};
 use super::planned::{PlannedFolder, Resumption};
 use super::work_folder::{self, StoredPlan, clear_work};
 use crate::plan::Plan;
-use crate::request::{Control, DeviceChoice, DeviceKind, Hardware, Shape};
+use crate::request::{Control, DeviceChoice, DeviceKind, Hardware, Shape, Threads};
 use crate::results::inputs::InputState;
 use crate::results::{ExtensionCheck, FrozenPlan, Results, Spec, files, swap};
 use crate::run::check_independence;
@@ -289,7 +289,8 @@ impl Command<'_> {
             ..self.spec.clone()
         };
         let (plan, device_choice) = spec.choose_device_and_plan(zoo, self.hardware)?;
-        check_independence(zoo, &plan, control)?;
+        Threads::pool(self.hardware.threads()?, control)?
+            .install_and_wait(control, || check_independence(zoo, &plan, control))?;
         let mut frozen = FrozenPlan::new(&spec.version, zoo, plan).fingerprinted(zoo)?;
 
         if let Some(old) = &old {

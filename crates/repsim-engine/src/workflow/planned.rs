@@ -16,7 +16,7 @@ use super::merge::{Provenance, merge};
 use super::progress::Progress;
 use super::{work_folder, worker_notes};
 use crate::planner::Shard;
-use crate::request::{Control, DeviceChoice, GpuSetup, Hardware, Shape};
+use crate::request::{Control, DeviceChoice, GpuSetup, Hardware, Shape, Threads};
 use crate::results::inputs::{InputState, LayerHashes};
 use crate::results::{FrozenPlan, Results, upgrade};
 use crate::run::{Runner, Site, Stage};
@@ -213,7 +213,8 @@ impl PlannedFolder {
             gpus: worker_notes::read_gpus(work_path),
             started,
         };
-        merge(&self.frozen, &surveys, &partials, provenance)
+        let threads = Threads::pool(Hardware::default().threads()?, &Control::default())?;
+        threads.install(|| merge(&self.frozen, &surveys, &partials, provenance))
     }
 
     /// Writes the merged results and clears the work folder. A failure to merge or to write does not count if another
