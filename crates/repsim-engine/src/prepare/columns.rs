@@ -1,9 +1,11 @@
 //! A layer's standardised columns: those that vary, each with mean 0 and length 1. The spill file has them in
 //! blocks, so that a measure can take a few columns of every sample at a time.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use repsim_core::{Error, Layer, Operand, Recipe, Result, RowNorm, Survey, Undefined, scale_for};
+use repsim_core::{Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Survey, Undefined, scale_for};
+use repsim_devices::host::vectorised;
 use repsim_io::store::Spill;
 
 use super::factors::product_scratch;
@@ -71,47 +73,120 @@ fn varying_columns(survey: &Survey) -> Vec<usize> {
         .collect()
 }
 
-/// What standardises one column.
+/// Rounds some values to the wide type, and writes their bytes.
+pub fn encode_wide_into(values: &[f64], precision: Precision, out: &mut [u8]) {
+    #[inline(always)]
+    fn encode_each(values: &[f64], precision: Precision, out: &mut [u8]) {
+        for (&value, bytes) in values.iter().zip(out.chunks_exact_mut(precision.wide_bytes())) {
+            precision.encode_wide(value, bytes);
+        }
+    }
+    // The loop vectorises only if its precision is a constant.
+    vectorised(
+        #[inline(always)]
+        || match precision {
+            Precision::F64 => encode_each(values, Precision::F64, out),
+            _ => encode_each(values, Precision::F32, out),
+        },
+    );
+}
+
+/// What standardises some columns. Each list has one value for each of them.
 struct Standardiser {
-    /// The survey's rough median of the column.
-    shift: f64,
+    /// The survey's rough medians.
+    shifts: Vec<f64>,
     /// Each column has a scale of its own. The survey has one scale for the whole layer, at which the squares of a
     /// column of tiny values would underflow.
-    scale: f64,
-    /// The mean of the shifted and scaled values.
-    mean: f64,
+    scales: Vec<f64>,
+    /// The means of the shifted and scaled values.
+    means: Vec<f64>,
     /// 1 over the Euclidean length of the shifted, scaled and centred values.
-    inverse_length: f64,
+    inverse_lengths: Vec<f64>,
 }
 
 impl Standardiser {
-    /// One for each column, from one pass over the layer.
-    fn for_each_column(layer: &Layer, survey: &Survey) -> Result<Vec<Self>> {
+    /// For all columns, from one pass over the layer.
+    fn new(layer: &Layer, survey: &Survey) -> Result<Self> {
         let features = survey.peaks.len();
+        let shifts = survey.shift.clone();
         let scales: Vec<f64> = survey.peaks.iter().map(|&peak| scale_for(peak)).collect();
         let mut sums = vec![0.0; features];
         let mut squares = vec![0.0; features];
         layer.each_row(|row| {
-            for column in 0..features {
-                let value = (row[column] - survey.shift[column]) * scales[column];
-                sums[column] += value;
-                squares[column] += value.powi(2);
-            }
+            vectorised(
+                #[inline(always)]
+                || {
+                    let shifted = row.iter().zip(&shifts).map(|(value, shift)| value - shift);
+                    let scaled = shifted.zip(&scales).map(|(value, scale)| value * scale);
+                    for ((sum, square), value) in sums.iter_mut().zip(&mut squares).zip(scaled) {
+                        *sum += value;
+                        *square += value * value;
+                    }
+                },
+            )
         })?;
 
         let n = layer.samples() as f64;
-        let standardisers = (0..features).map(|column| Self {
-            shift: survey.shift[column],
-            scale: scales[column],
-            mean: sums[column] / n,
-            inverse_length: (squares[column] - sums[column] * sums[column] / n).sqrt().recip(),
-        });
-        Ok(standardisers.collect())
+        let inverse_length = |(square, sum): (&f64, &f64)| (square - sum * sum / n).sqrt().recip();
+        Ok(Self {
+            shifts,
+            scales,
+            means: sums.iter().map(|sum| sum / n).collect(),
+            inverse_lengths: squares.iter().zip(&sums).map(inverse_length).collect(),
+        })
     }
 
-    #[inline]
-    fn apply(&self, value: f64) -> f64 {
-        ((value - self.shift) * self.scale - self.mean) * self.inverse_length
+    /// Writes the standardised values of a row's consecutive `columns` to `out`.
+    #[inline(always)]
+    fn apply(&self, row: &[f64], columns: Range<usize>, out: &mut [f64]) {
+        let row = &row[columns.clone()];
+        let shifts = &self.shifts[columns.clone()];
+        let scales = &self.scales[columns.clone()];
+        let means = &self.means[columns.clone()];
+        let inverse_lengths = &self.inverse_lengths[columns];
+        let out = &mut out[..row.len()];
+        for index in 0..row.len() {
+            out[index] =
+                ((row[index] - shifts[index]) * scales[index] - means[index]) * inverse_lengths[index];
+        }
+    }
+}
+
+/// A block while its rows are written.
+struct UnfinishedBlock {
+    /// Its columns, as runs of consecutive ones.
+    runs: Vec<Range<usize>>,
+    /// One row of it, on its way to `bytes`.
+    row: Vec<f64>,
+    bytes: Vec<u8>,
+    precision: Precision,
+}
+
+impl UnfinishedBlock {
+    fn new(columns: &[usize], samples: usize, precision: Precision) -> Self {
+        let runs = columns.chunk_by(|a, b| a + 1 == *b);
+        Self {
+            runs: runs.map(|run| run[0]..run[0] + run.len()).collect(),
+            row: vec![0.0; columns.len()],
+            bytes: vec![0; samples * columns.len() * precision.wide_bytes()],
+            precision,
+        }
+    }
+
+    /// Takes the block's columns from a sample's row of the layer.
+    fn set_row(&mut self, sample: usize, layer_row: &[f64], standardiser: &Standardiser) {
+        vectorised(
+            #[inline(always)]
+            || {
+                let mut filled = 0;
+                for run in &self.runs {
+                    standardiser.apply(layer_row, run.clone(), &mut self.row[filled..]);
+                    filled += run.len();
+                }
+            },
+        );
+        let row_bytes = self.row.len() * self.precision.wide_bytes();
+        encode_wide_into(&self.row, self.precision, &mut self.bytes[sample * row_bytes..]);
     }
 }
 
@@ -143,25 +218,22 @@ impl Columns {
         let spill = Spill::new(context.store, Self::NAME, layer);
         let mut writer = spill.writer()?;
 
-        let standardisers = Standardiser::for_each_column(source, survey)?;
+        let standardiser = Standardiser::new(source, survey)?;
         let blocks_per_pass = (scratch as usize / (samples * width * wide_bytes)).max(1);
         for pass_columns in varying_columns(survey).chunks(width * blocks_per_pass) {
-            let mut blocks: Vec<Vec<u8>> = pass_columns
+            let mut blocks: Vec<UnfinishedBlock> = pass_columns
                 .chunks(width)
-                .map(|columns| vec![0; samples * columns.len() * wide_bytes])
+                .map(|columns| UnfinishedBlock::new(columns, samples, precision))
                 .collect();
             let mut sample = 0;
             source.each_row(|row| {
-                for (columns, block) in pass_columns.chunks(width).zip(&mut blocks) {
-                    let block_row = &mut block[sample * columns.len() * wide_bytes..];
-                    for (&column, out) in columns.iter().zip(block_row.chunks_exact_mut(wide_bytes)) {
-                        precision.encode_wide(standardisers[column].apply(row[column]), out);
-                    }
+                for block in &mut blocks {
+                    block.set_row(sample, row, &standardiser);
                 }
                 sample += 1;
             })?;
             for block in &blocks {
-                writer.write(block)?;
+                writer.write(&block.bytes)?;
             }
         }
         writer.finish(|| context.check_layer_input(layer))
@@ -208,8 +280,9 @@ impl PreparationCost for Columns {
         /// A [`Block`] has an index, a shift and a scale for each column. A fourth word covers the rest of
         /// it.
         const READY_BYTES_PER_COLUMN: usize = 4 * size_of::<f64>();
-        /// A [`Standardiser`], the scale and the two sums that it is made from, and a value of the row being read.
-        const WRITING_BYTES_PER_COLUMN: usize = size_of::<Standardiser>() + 4 * size_of::<f64>();
+        /// The four values of a [`Standardiser`], the two sums that it is made from, a value of the row being read and
+        /// of the row being written, and at most one run of an [`UnfinishedBlock`].
+        const WRITING_BYTES_PER_COLUMN: usize = 8 * size_of::<f64>() + size_of::<Range<usize>>();
         /// The copies of the product of two blocks.
         const PRODUCT_COPIES: usize = 2;
         /// Reading a value takes about as long as 200 flops, and each is read twice.
