@@ -10,6 +10,7 @@ use crate::plan::{Needs, Plan};
 use crate::prepare::PreparationCost;
 use crate::prepare::columns::{Columns, block_width};
 use crate::prepare::factors::product_scratch;
+use crate::request::DeviceKind;
 
 /// An allowance for the buffers whose size does not depend on the layer.
 const FIXED_BYTES: u64 = 2 << 20;
@@ -25,24 +26,20 @@ pub fn needs(plan: &Plan, sizes: &FoldSizes) -> Needs {
 
     // The targets are the standardised columns of the predicted layers.
     let target_needs = Columns.needs(plan);
-    let width = block_width(plan);
-    let ranks = predictor_features(plan).map(|features| sizes.most_rank(features));
-    let most_rank = ranks.max().unwrap_or(0);
+    let most_rank = most_rank(plan, sizes);
 
     // A quarter of the scratch memory goes to the products, so the decomposition itself must fit in three quarters.
     let decomposition_scratch = decomposition_bytes(plan, sizes) * 4 / 3;
-    // The f64 copies of a product's result.
-    let product_copies = 2;
     let scratch = decomposition_scratch
         .max(target_needs.scratch)
-        .max(product_scratch(plan, most_rank.max(width), product_copies))
+        .max(solver_scratch(plan, most_rank))
         .max(LOADED_PREDICTORS * loaded_bytes(plan, sizes) as u64);
 
     let disk = predictor_features(plan).map(|features| disk_bytes(plan, sizes, features));
     let flops = predictor_features(plan).map(|features| decomposition_flops(plan, sizes, features));
     Needs {
         unit: solve::unit_bytes(plan, most_rank, sizes.largest_group) as u64,
-        stacks: solve::stack_bytes(plan) as u64,
+        stacks: solve::tile_bytes(plan) as u64,
         scratch,
         disk: target_needs.disk + disk.sum::<usize>() as u64,
         flops: target_needs.flops + flops.sum::<f64>(),
@@ -50,14 +47,62 @@ pub fn needs(plan: &Plan, sizes: &FoldSizes) -> Needs {
     }
 }
 
-/// The most memory that decomposing one predictor takes.
+/// A bound on the number of columns of any predictor's B.
+fn most_rank(plan: &Plan, sizes: &FoldSizes) -> usize {
+    let ranks = predictor_features(plan).map(|features| sizes.most_rank(features));
+    ranks.max().unwrap_or(0)
+}
+
+/// What the back end needs for the solver's products.
+fn solver_scratch(plan: &Plan, rank: usize) -> u64 {
+    // The f64 copies of a product's result.
+    let product_copies = 2;
+    product_scratch(plan, rank.max(block_width(plan)), product_copies)
+}
+
+/// How the solver's tasks share the memory. A *task* is one block of targets in one fold.
+pub struct SolverShares {
+    pub tasks_at_once: usize,
+    /// For the back end of each task.
+    pub scratch_per_task: u64,
+}
+
+impl SolverShares {
+    /// The plan has room for one task. On the CPU, more run at once if they fit in the half of `scratch` that loaded
+    /// predictors leave.
+    pub fn new(plan: &Plan, sizes: &FoldSizes, scratch: u64) -> Self {
+        let rank = most_rank(plan, sizes);
+        // A predictor may be promoted to f64, which at most doubles what its task takes.
+        let promotion_factor = (size_of::<f64>() / plan.wide_bytes()) as u64;
+        let buffers = solve::unit_bytes(plan, rank, sizes.largest_group)
+            + solve::tile_bytes(plan)
+            + solve::waiting_bytes(plan);
+        let buffers = promotion_factor * buffers as u64;
+        let task_bytes = buffers + promotion_factor * solver_scratch(plan, rank);
+
+        let shared_bytes = scratch / 2;
+        let tasks_at_once = (shared_bytes / task_bytes).min(rayon::current_num_threads() as u64);
+        if plan.device != DeviceKind::Cpu || tasks_at_once < 2 {
+            return Self {
+                tasks_at_once: 1,
+                scratch_per_task: scratch,
+            };
+        }
+        Self {
+            tasks_at_once: tasks_at_once as usize,
+            scratch_per_task: shared_bytes / tasks_at_once - buffers,
+        }
+    }
+}
+
+/// The most memory that decomposing one fold of a predictor takes.
 pub fn decomposition_bytes(plan: &Plan, sizes: &FoldSizes) -> u64 {
     let values =
         predictor_features(plan).map(|features| decomposition_values(sizes, plan.shape.samples, features));
     (size_of::<f64>() * values.max().unwrap_or(0)) as u64 + FIXED_BYTES
 }
 
-/// The f64 values that are held at once while a predictor is decomposed.
+/// The f64 values that are held at once while one fold of a predictor is decomposed.
 fn decomposition_values(sizes: &FoldSizes, samples: usize, features: usize) -> usize {
     let space = sizes.space(features);
     let column_statistics = decompose::VALUES_PER_COLUMN * features;
@@ -75,13 +120,13 @@ fn decomposition_values(sizes: &FoldSizes, samples: usize, features: usize) -> u
 pub fn loaded_bytes(plan: &Plan, sizes: &FoldSizes) -> usize {
     // These count f64 values for each sample in each fold. The last two are really for each column of B, which has no
     // more columns than there are samples.
-    let one_minus_leverage = penalties::USUAL_COUNT;
+    let row_weights = penalties::USUAL_COUNT;
     let row_index = 1;
     let eigenvalue = 1;
     // B's training rows and its test rows each have a shift and a scale for every column.
     let shifts_and_scales = 2 * 2;
 
-    let values_per_sample = one_minus_leverage + row_index + eigenvalue + shifts_and_scales;
+    let values_per_sample = row_weights + row_index + eigenvalue + shifts_and_scales;
     size_of::<f64>() * sizes.count * plan.shape.samples * values_per_sample
 }
 

@@ -33,11 +33,41 @@ pub struct Basis<'a> {
 /// What turns the residuals of the fit to all training rows into the residuals of rows that were left out of the fit.
 pub enum LeftOut<'a> {
     /// Independent samples are left out one at a time.
-    Rows {
-        /// Penalties × training rows. A row's leave-one-out residual is its residual divided by this value. The
-        /// intercept's leverage is included.
-        one_minus_leverage: Array2<f64>,
-    },
+    Rows(RowWeights),
     /// Groups or blocks of samples are left out one at a time.
     Groups(Vec<Corrections<'a>>),
+}
+
+/// A row's leave-one-out residual is its residual divided by 1 − leverage, where the intercept's leverage is included.
+/// So its squared residual gets the *weight* 1/(1 − leverage)².
+pub struct RowWeights {
+    /// Penalties × training rows.
+    pub by_row: Array2<f64>,
+    /// Each penalty's least weight.
+    pub least: Vec<f64>,
+    /// The sum of each penalty's weights.
+    pub sums: Vec<f64>,
+}
+
+impl RowWeights {
+    /// `one_minus_leverage` is training rows × penalties, row by row.
+    pub fn new(one_minus_leverage: &[f64], penalty_count: usize) -> Self {
+        /// Rounding can bring 1 − leverage to 0 or below, so smaller values count as this.
+        const LEAST_ONE_MINUS_LEVERAGE: f64 = 1e-12;
+
+        let mut weights = Self {
+            by_row: Array2::zeros((penalty_count, one_minus_leverage.len() / penalty_count)),
+            least: vec![f64::MAX; penalty_count],
+            sums: vec![0.0; penalty_count],
+        };
+        for (row, values) in one_minus_leverage.chunks_exact(penalty_count).enumerate() {
+            for (penalty, value) in values.iter().enumerate() {
+                let weight = value.max(LEAST_ONE_MINUS_LEVERAGE).powi(-2);
+                weights.by_row[(penalty, row)] = weight;
+                weights.least[penalty] = weights.least[penalty].min(weight);
+                weights.sums[penalty] += weight;
+            }
+        }
+        weights
+    }
 }

@@ -28,12 +28,14 @@
 //!    come in groups, that choice takes its errors from [`leave_group_out`].
 //!
 //! [`preparation`] offers the first two steps to the engine, and [`cost`] tells the planner what all three need.
+//! Folds are decomposed and solved in parallel, through a [`pipeline`].
 
 mod cost;
 mod decompose;
 mod fold;
 mod leave_group_out;
 mod penalties;
+mod pipeline;
 mod preparation;
 mod scaled;
 mod sizes;
@@ -44,9 +46,12 @@ mod spill;
 
 use repsim_core::{Backend, Measure, Result};
 
+use self::fold::Fold;
+use self::pipeline::Pipeline;
 use self::preparation::{RidgeFolds, RidgeLayer};
-use self::solve::score_fold;
+use self::solve::{TargetScore, score_fold};
 use super::Route;
+use crate::prepare::columns::Block;
 use crate::request::Request;
 use crate::routes::layer_pairs::{Detailed, LayerPairMeasure};
 
@@ -62,45 +67,72 @@ pub fn route(measure: Measure, request: &Request) -> Route {
     Route::layer_pairs(measure, ridge)
 }
 
-impl Ridge {
-    /// Averages each target's correlations over the folds, and then those scores over the targets.
-    fn score_pair(&self, backend: &dyn Backend, x: &RidgeLayer, y: &RidgeLayer) -> Result<Detailed> {
-        // A predictor that needs f64 is scored on the CPU that it carries, whatever the run's device.
-        let backend = x.f64_backend.as_deref().unwrap_or(backend);
+/// One block of a pair's targets, in one fold.
+struct Task<'a> {
+    x: &'a RidgeLayer<'a>,
+    y: &'a RidgeLayer<'a>,
+    block: &'a Block<'a>,
+    fold: &'a Fold<'a>,
+    /// Whether it is its pair's last task.
+    is_last: bool,
+}
 
+/// A pair's tasks, block by block.
+fn tasks_of<'a>(x: &'a RidgeLayer<'a>, y: &'a RidgeLayer<'a>) -> impl Iterator<Item = Task<'a>> {
+    let count = y.target_blocks.len() * x.folds.len();
+    (0..count).map(move |index| Task {
+        x,
+        y,
+        block: &y.target_blocks[index / x.folds.len()],
+        fold: &x.folds[index % x.folds.len()],
+        is_last: index + 1 == count,
+    })
+}
+
+/// What a pair's tasks have found so far.
+struct PairTotals {
+    /// Each column's correlations, averaged over the folds. A fold that cannot score a target adds 0 to its mean.
+    scores: Vec<f64>,
+    /// Each target chooses one penalty in each fold.
+    choices: usize,
+    choices_at_grid_ends: usize,
+}
+
+impl PairTotals {
+    fn new(y: &RidgeLayer) -> Self {
         // A constant column is in no block, so its score stays NaN.
         let mut scores = vec![f64::NAN; y.features];
-        // Each target chooses one penalty in each fold.
-        let mut choices = 0;
-        let mut choices_at_grid_ends = 0;
-        for block in &y.target_blocks {
-            // Targets × samples.
-            let values = block.values.to_array()?.t().as_standard_layout().into_owned();
-            // A fold that cannot score a target adds 0 to its mean.
-            for &column in block.columns.iter() {
-                scores[column] = 0.0;
-            }
+        for &column in y.target_blocks.iter().flat_map(|block| block.columns.iter()) {
+            scores[column] = 0.0;
+        }
+        Self {
+            scores,
+            choices: 0,
+            choices_at_grid_ends: 0,
+        }
+    }
 
-            for fold in x.folds.iter() {
-                let last_penalty_index = fold.spectrum.penalties.len() - 1;
-                for target in score_fold(backend, fold, block, &values)? {
-                    let column = block.columns[target.index_in_block];
-                    scores[column] += target.correlation / x.folds.len() as f64;
-                    choices += 1;
-                    if target.penalty_index == 0 || target.penalty_index == last_penalty_index {
-                        choices_at_grid_ends += 1;
-                    }
-                }
+    fn add(&mut self, task: &Task, targets: &[TargetScore]) {
+        let last_penalty_index = task.fold.spectrum.penalties.len() - 1;
+        for target in targets {
+            let column = task.block.columns[target.index_in_block];
+            self.scores[column] += target.correlation / task.x.folds.len() as f64;
+            self.choices += 1;
+            if target.penalty_index == 0 || target.penalty_index == last_penalty_index {
+                self.choices_at_grid_ends += 1;
             }
         }
+    }
 
-        let defined_scores = scores.iter().filter(|score| !score.is_nan());
-        let are_most_at_grid_ends = 2 * choices_at_grid_ends > choices;
-        Ok(Detailed {
+    /// Averages the scores over the targets.
+    fn finish(self, per_target: bool) -> Detailed {
+        let defined_scores = self.scores.iter().filter(|score| !score.is_nan());
+        let are_most_at_grid_ends = 2 * self.choices_at_grid_ends > self.choices;
+        Detailed {
             score: defined_scores.clone().sum::<f64>() / defined_scores.count() as f64,
             is_doubted: are_most_at_grid_ends,
-            by_column: if self.per_target { scores } else { Vec::new() },
-        })
+            by_column: if per_target { self.scores } else { Vec::new() },
+        }
     }
 }
 
@@ -121,9 +153,34 @@ impl LayerPairMeasure for Ridge {
     }
 
     fn in_detail(&self, backend: &dyn Backend, pairs: &[[&RidgeLayer; 2]]) -> Result<Vec<Detailed>> {
-        pairs
-            .iter()
-            .map(|[x, y]| self.score_pair(backend, x, y))
-            .collect()
+        let Some([first_predictor, _]) = pairs.first() else {
+            return Ok(Vec::new());
+        };
+        let threads = first_predictor.tasks_at_once;
+        let pipeline = Pipeline {
+            threads,
+            window: solve::WAITING_TASKS_PER_THREAD * threads,
+        };
+        let solve = |task: &Task| {
+            let backend = task.x.host_backend.as_deref().unwrap_or(backend);
+            score_fold(backend, task.fold, task.block)
+        };
+
+        let mut details = Vec::with_capacity(pairs.len());
+        let mut current_pair = None;
+        let add_scores = |task: &Task, targets: Vec<TargetScore>| {
+            let mut totals = current_pair.take().unwrap_or_else(|| PairTotals::new(task.y));
+            totals.add(task, &targets);
+            if task.is_last {
+                details.push(totals.finish(self.per_target));
+            } else {
+                current_pair = Some(totals);
+            }
+            Ok(())
+        };
+        // A predictor has a fold and a predicted layer has a block, so every pair has a last task.
+        let tasks = pairs.iter().flat_map(|&[x, y]| tasks_of(x, y));
+        pipeline.run(tasks, solve, add_scores)?;
+        Ok(details)
     }
 }

@@ -5,11 +5,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use rayon::prelude::*;
 use repsim_core::{Backend, Precision, Result, Undefined};
 use repsim_devices::host;
 
+use super::cost::SolverShares;
+use super::decompose::FoldBudget;
 use super::fold::Fold;
+use super::pipeline::Pipeline;
 use super::sizes::FoldSizes;
 use super::spill::{self, FoldFiles};
 use super::{cost, decompose};
@@ -33,9 +35,11 @@ pub struct RidgeLayer<'a> {
     pub target_blocks: Vec<Block<'a>>,
     /// The number of the layer's columns, constant ones included.
     pub features: usize,
-    /// A CPU back end in f64, if the run's precision has [too few digits](crate::prepare::promotion) for this
-    /// predictor.
-    pub f64_backend: Option<Arc<dyn Backend>>,
+    /// How many blocks or folds may be solved at once. It is the same for all layers.
+    pub tasks_at_once: usize,
+    /// The CPU back end that this predictor is solved on, if the run's does not suit. Either the run's precision has
+    /// [too few digits](crate::prepare::promotion) for it, or tasks run at once, and each has only a share of the memory.
+    pub host_backend: Option<Arc<dyn Backend>>,
 }
 
 /// The layers of the result's rows are predictors.
@@ -60,8 +64,8 @@ impl RidgeFolds {
             let sizes = self.sizes(plan);
             let space = sizes.space(plan.shape.features[layer]);
             let files = FoldFiles::new(context, layer, sizes.has_groups())?;
-            let product_scratch = scratch / 4;
-            decompose::write_folds(context, layer, space, &files, product_scratch)?;
+            let budget = FoldBudget::new(scratch, cost::decomposition_bytes(plan, sizes), sizes.count);
+            decompose::write_folds(context, layer, space, &files, budget)?;
         }
         if is_predicted(plan, layer) {
             let column_scratch = scratch / 2;
@@ -147,20 +151,25 @@ impl Preparation for RidgeFolds {
         let scratch = context.budget.scratch;
         let decomposition_bytes = cost::decomposition_bytes(plan, self.sizes(plan));
         let bytes_per_layer = (2 * decomposition_bytes).max(Columns.needs(plan).scratch);
-        let layers_at_once = (scratch / bytes_per_layer).clamp(1, rayon::current_num_threads() as u64);
+        let most_layers = rayon::current_num_threads().min(layers.len());
+        let layers_at_once = ((scratch / bytes_per_layer) as usize).min(most_layers).max(1);
 
-        for batch in layers.chunks(layers_at_once as usize) {
-            batch
-                .par_iter()
-                .try_for_each(|&layer| self.spill_layer(context, layer, scratch / layers_at_once))?;
-        }
-        Ok(())
+        let pipeline = Pipeline {
+            threads: layers_at_once,
+            window: layers.len(),
+        };
+        let spill_layer =
+            |&&layer: &&usize| self.spill_layer(context, layer, scratch / layers_at_once as u64);
+        pipeline.run(layers.iter(), spill_layer, |_, ()| Ok(()))
     }
 
     fn load<'a>(&self, context: &'a Context<'a>, layer: usize) -> Result<RidgeLayer<'a>> {
         let plan = context.plan;
         let is_promoted = self.is_promoted(context.surveyed(layer));
+        let shares = SolverShares::new(plan, self.sizes(plan), context.budget.scratch);
+        let needs_host_backend = is_promoted || shares.tasks_at_once > 1;
         context.in_f64_if(is_promoted, |context| {
+            let host_backend = || host::backend(context.plan.request.precision, shares.scratch_per_task);
             let folds = self.read_folds(context, layer)?;
             let target_blocks = if is_predicted(plan, layer) {
                 Columns.read(context, layer)?
@@ -171,7 +180,8 @@ impl Preparation for RidgeFolds {
                 folds,
                 target_blocks,
                 features: plan.shape.features[layer],
-                f64_backend: is_promoted.then(|| host::backend(Precision::F64, context.budget.scratch)),
+                tasks_at_once: shares.tasks_at_once,
+                host_backend: needs_host_backend.then(host_backend),
             })
         })
     }
@@ -194,7 +204,8 @@ impl Preparation for RidgeFolds {
                 folds: Arc::default(),
                 target_blocks,
                 features: layer.features,
-                f64_backend: None,
+                tasks_at_once: layer.tasks_at_once,
+                host_backend: None,
             });
         }
         Ok(shuffled)

@@ -1,8 +1,13 @@
 //! Converts f64 matrices to the run's precision: scaled for a product on a device, or encoded for a spill file. A
 //! matrix's *peak* is its largest absolute value.
 
-use ndarray::ArrayView2;
-use repsim_core::{Layer, Operand, Precision, Recipe, RowNorm, scale_for};
+use std::io::Write;
+
+use ndarray::{Array2, ArrayView2};
+use repsim_core::backend::{BackendExt, Job, Purpose};
+use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Tile, scale_for};
+
+use crate::prepare::columns::encode_wide_into;
 
 /// A smaller peak counts as this, so that a matrix of zeros has a finite scale.
 const LEAST_PEAK: f64 = 1e-100;
@@ -14,16 +19,29 @@ pub fn peak<'v>(values: impl IntoIterator<Item = &'v f64>) -> f64 {
 
 /// The bytes of some values in the *wide* type, which spill files hold: f64 if that is the precision, and otherwise
 /// f32.
-pub fn encode_wide<'v>(
-    values: impl IntoIterator<Item = &'v f64, IntoIter: ExactSizeIterator>,
-    precision: Precision,
-) -> Vec<u8> {
-    let values = values.into_iter();
+pub fn encode_wide(values: &[f64], precision: Precision) -> Vec<u8> {
     let mut bytes = vec![0; values.len() * precision.wide_bytes()];
-    for (&value, value_bytes) in values.zip(bytes.chunks_exact_mut(precision.wide_bytes())) {
-        precision.encode_wide(value, value_bytes);
-    }
+    encode_wide_into(values, precision, &mut bytes);
     bytes
+}
+
+/// A row-major matrix's values, as a slice that loops can vectorise over.
+pub fn row_major(matrix: &Array2<f64>) -> Result<&[f64]> {
+    matrix
+        .as_slice()
+        .ok_or_else(|| Error::failure("a matrix is not stored by rows"))
+}
+
+/// Computes a tile on any back end, and leaves its wide values in `out`.
+pub fn fill_on_host(backend: &dyn Backend, job: Job, tile: &Tile, mut out: &mut [u8]) -> Result<()> {
+    if let Some(host) = backend.on_host() {
+        return host.fill_in_place(job, tile, out);
+    }
+    let mut stack = backend.stack(1, tile.len(), Purpose::Output)?;
+    backend.fill(&[job], tile, &mut stack, 0)?;
+    backend.download(&stack, 0, 0..tile.len(), &mut |bytes| {
+        out.write_all(bytes).map_err(Error::failure)
+    })
 }
 
 /// A matrix as an operand of a product. It is scaled by a power of two that suits any precision, so the product must be

@@ -7,7 +7,8 @@
 //! - y is a target, c = Bᵀy are its coefficients, ŷ its fitted values, and e its residuals.
 //! - H is the hat matrix, so ŷ = Hy. The product ⊙, and the squares c² and Bᵢ², are elementwise.
 
-use ndarray::{Array1, Array2, Zip};
+use ndarray::Array2;
+use repsim_devices::host::vectorised;
 
 use super::spectrum::Spectrum;
 
@@ -21,13 +22,13 @@ pub trait Space: Sync {
 
     /// Replaces `values` by the residuals of `y`, up to their sign. On entry, `scale` · `values` = B(w ⊙ c) on the
     /// training rows.
-    fn finish_residuals(&self, values: &mut [f64], scale: f64, y: &Array1<f64>);
+    fn finish_residuals(&self, values: &mut [f64], scale: f64, y: &[f64]);
 
     /// p × r: the weights v for which Σe² = v · c² + [`Self::training_error_offset`].
     fn training_error_weights(&self, spectrum: &Spectrum) -> Array2<f64>;
 
-    /// The part of Σe² that does not depend on the penalty.
-    fn training_error_offset(&self, y: &Array1<f64>) -> f64;
+    /// The part of Σe² that does not depend on the penalty, for a y of length 1.
+    fn training_error_offset(&self) -> f64;
 
     /// p × r: the weights u for which 1 − Hᵢᵢ = u · Bᵢ² + [`Self::leverage_offset`], where Bᵢ is a row of B.
     fn leverage_weights(&self, spectrum: &Spectrum) -> Array2<f64>;
@@ -59,17 +60,22 @@ impl Space for SampleSpace {
         spectrum.table(|alpha, lambda| alpha / (lambda + alpha))
     }
 
-    fn finish_residuals(&self, values: &mut [f64], scale: f64, _y: &Array1<f64>) {
-        for value in values {
-            *value *= scale;
-        }
+    fn finish_residuals(&self, values: &mut [f64], scale: f64, _y: &[f64]) {
+        vectorised(
+            #[inline(always)]
+            || {
+                for value in values {
+                    *value *= scale;
+                }
+            },
+        );
     }
 
     fn training_error_weights(&self, spectrum: &Spectrum) -> Array2<f64> {
         self.training_gains(spectrum).pow2()
     }
 
-    fn training_error_offset(&self, _y: &Array1<f64>) -> f64 {
+    fn training_error_offset(&self) -> f64 {
         0.0
     }
 
@@ -103,10 +109,15 @@ impl Space for FeatureSpace {
         spectrum.gains()
     }
 
-    fn finish_residuals(&self, values: &mut [f64], scale: f64, y: &Array1<f64>) {
-        Zip::from(values)
-            .and(y)
-            .for_each(|value, y| *value = scale * *value - y);
+    fn finish_residuals(&self, values: &mut [f64], scale: f64, y: &[f64]) {
+        vectorised(
+            #[inline(always)]
+            || {
+                for (value, y) in values.iter_mut().zip(y) {
+                    *value = scale * *value - y;
+                }
+            },
+        );
     }
 
     /// Σe² = ‖ŷ‖² − 2ŷ · y + ‖y‖². These weights give the first two terms, since ‖ŷ‖² = Σ gc²λ/(λ + α), and
@@ -115,8 +126,8 @@ impl Space for FeatureSpace {
         spectrum.table(|alpha, lambda| lambda / (lambda + alpha) - 2.0) * &spectrum.gains()
     }
 
-    fn training_error_offset(&self, y: &Array1<f64>) -> f64 {
-        y.dot(y)
+    fn training_error_offset(&self) -> f64 {
+        1.0
     }
 
     fn leverage_weights(&self, spectrum: &Spectrum) -> Array2<f64> {
@@ -140,7 +151,7 @@ impl Space for FeatureSpace {
 
 #[cfg(test)]
 mod tests {
-    use ndarray::array;
+    use ndarray::{Array1, array};
 
     use super::*;
 
@@ -158,11 +169,11 @@ mod tests {
         let c = basis.dot(&y);
 
         let mut residuals = (&basis * under_six(space.training_gains(&spectrum)) * c).to_vec();
-        space.finish_residuals(&mut residuals, 1.0, &y);
+        space.finish_residuals(&mut residuals, 1.0, &y.to_vec());
         assert_close(residuals[0].abs(), 0.75);
 
-        let error =
-            under_six(space.training_error_weights(&spectrum)) * c * c + space.training_error_offset(&y);
+        let error = under_six(space.training_error_weights(&spectrum)) * c * c
+            + space.training_error_offset() * y.dot(&y);
         assert_close(error, 1.125);
 
         let weighted_square = under_six(space.leverage_weights(&spectrum)) * basis[0] * basis[0];

@@ -3,7 +3,7 @@
 //! In ridge's [notation](crate::measures::ridge#notation), K is the Gram matrix of the fold's t centred training rows.
 //! λ is one of its r eigenvalues, α one of the p penalties, and α₀ the least penalty.
 
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, Zip};
 
 use super::penalties;
 
@@ -51,10 +51,13 @@ impl Spectrum {
 
     /// p × r: `entry(α, λ)` for each penalty and eigenvalue.
     pub fn table(&self, entry: impl Fn(f64, f64) -> f64) -> Array2<f64> {
-        let shape = (self.penalties.len(), self.eigenvalues.len());
-        Array2::from_shape_fn(shape, |(row, column)| {
-            entry(self.penalties[row], self.eigenvalues[column])
-        })
+        let mut table = Array2::zeros((self.penalties.len(), self.eigenvalues.len()));
+        for (row, &alpha) in table.rows_mut().into_iter().zip(&self.penalties) {
+            Zip::from(row)
+                .and(&self.eigenvalues)
+                .for_each(|value, &lambda| *value = entry(alpha, lambda));
+        }
+        table
     }
 
     /// p × r: the gains g = (λ + α₀)/(λ + α). A target's predictions are B(g ⊙ c), for the fold's basis B and the

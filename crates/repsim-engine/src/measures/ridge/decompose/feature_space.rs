@@ -4,44 +4,48 @@
 //! training rows, and K = XXᵀ. V holds the eigenvectors of XᵀX, and λ its eigenvalues. The basis is
 //! B = XV(λ + α₀)^(−1/2), where α₀ is the least penalty. B has r = d columns.
 
-use repsim_core::{Layer, Operand, Recipe, Result, RowNorm};
+use std::ops::Range;
+
+use ndarray::Array2;
+use repsim_core::backend::{Epilogue, Job};
+use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Tile};
+use repsim_devices::host::{self, vectorised};
 
 use super::predictor::Predictor;
 use super::{Decompose, EIGEN_SOLVER_MATRICES};
 use crate::measures::ridge::penalties;
+use crate::measures::ridge::pipeline::Pipeline;
+use crate::measures::ridge::scaled::fill_on_host;
 use crate::measures::ridge::space::FeatureSpace;
 use crate::measures::ridge::spectrum::{Spectrum, penalty_unit};
-use crate::measures::ridge::spill::{FoldWriter, OpenFiles};
-use crate::prepare::Rows;
+use crate::measures::ridge::spill::{BasisEncoder, FoldWriter, OpenFiles};
+use crate::prepare::{HostProducts, Rows};
 use crate::request::Split;
 
+/// B is computed in blocks of this many rows.
+const BLOCK_ROWS: usize = 1024;
+
 impl Decompose for FeatureSpace {
-    fn write_fold(
+    fn write_folds(
         &self,
         predictor: &mut Predictor,
-        split: &Split,
+        splits: &[Split],
         files: &mut OpenFiles,
-    ) -> Result<Spectrum> {
-        let products = &predictor.products;
-        let train = CentredRows::new(predictor.operand(), &split.train)?;
-        let test = CentredRows::new(predictor.operand(), &split.test)?;
+    ) -> Result<Vec<Spectrum>> {
+        let x = predictor.operand();
+        let scratch = predictor.budget.product_scratch_per_fold();
 
-        // XᵀX and V: d × d. XᵀX has the trace of K, and the same eigenvalues but for zeros.
-        let scatter = products.scatter(train.operand())?;
-        let unit = penalty_unit(scatter.diag().sum(), split.train.len());
-        let (eigenvalues, eigenvectors) = repsim_linalg::eigen(scatter.view())?;
-        let spectrum = Spectrum::from_raw(&eigenvalues, unit);
-
-        // `axes` is the transpose of V(λ + α₀)^(−1/2), and is r × d. Projecting X on it gives B, by blocks of rows.
-        let divisors = (spectrum.eigenvalues_plus_least_penalty() * unit).sqrt();
-        let axes = (eigenvectors / divisors).reversed_axes();
-        let mut writer = FoldWriter::new(files, &FeatureSpace, split, &spectrum);
-        products.project(train.operand(), axes.clone(), |rows| {
-            writer.push_training_rows(rows)
-        })?;
-        products.project(test.operand(), axes, |rows| writer.push_test_rows(rows))?;
-        writer.finish()?;
-        Ok(spectrum)
+        let mut spectra = Vec::new();
+        let decompose_fold = |split: &&Split| Decomposition::new(x, split, scratch);
+        predictor
+            .budget
+            .folds
+            .run(splits.iter(), decompose_fold, |split, fold| {
+                fold.write(split, files, scratch)?;
+                spectra.push(fold.spectrum);
+                Ok(())
+            })?;
+        Ok(spectra)
     }
 
     fn matrix_order(&self, _samples: usize, features: usize) -> usize {
@@ -49,17 +53,102 @@ impl Decompose for FeatureSpace {
     }
 
     fn held_values(&self, samples: usize, features: usize) -> usize {
-        /// A block of B has up to 1,024 rows, and is held three times: as it is, squared, and encoded for the file. The
-        /// rest is a margin.
-        const HELD_BASIS_ROWS: usize = 3300;
-
         let scatter = features * features;
         let eigen_solver = EIGEN_SOLVER_MATRICES * scatter;
         let axes = features * features;
-        let basis_blocks = HELD_BASIS_ROWS * features;
         // The writer collects these in a vector that grows by doubling.
         let one_minus_leverage = 2 * penalties::USUAL_COUNT * samples;
-        scatter + eigen_solver + axes + basis_blocks + one_minus_leverage
+        scatter + eigen_solver + axes + block_values(features) + one_minus_leverage
+    }
+}
+
+/// The f64 values of a block of B.
+fn block_values(features: usize) -> usize {
+    /// A block is held as it is and encoded for the file, and its rows of X may be copied. The rest is a margin.
+    const HELD_ROWS: usize = 3300;
+
+    HELD_ROWS * features
+}
+
+/// One fold, from which B follows.
+struct Decomposition<'a> {
+    train: CentredRows<'a>,
+    test: CentredRows<'a>,
+    spectrum: Spectrum,
+    /// r × d: the transpose of V(λ + α₀)^(−1/2). Projecting X on it gives B.
+    axes: Layer<'static>,
+}
+
+/// Some rows of B.
+enum BasisBlock {
+    Train(Range<usize>),
+    Test(Range<usize>),
+}
+
+impl<'a> Decomposition<'a> {
+    /// Its product may take `scratch` bytes.
+    fn new(x: Operand<'a>, split: &Split, scratch: u64) -> Result<Self> {
+        let train = CentredRows::new(x, &split.train)?;
+        let test = CentredRows::new(x, &split.test)?;
+
+        // XᵀX and V: d × d. XᵀX has the trace of K, and the same eigenvalues but for zeros.
+        let scatter = HostProducts::new(scratch).scatter(train.operand())?;
+        let unit = penalty_unit(scatter.diag().sum(), split.train.len());
+        let (eigenvalues, eigenvectors) = repsim_linalg::eigen(scatter.view())?;
+        let spectrum = Spectrum::from_raw(&eigenvalues, unit);
+
+        let divisors = (spectrum.eigenvalues_plus_least_penalty() * unit).sqrt();
+        let axes = (eigenvectors / divisors).reversed_axes();
+        Ok(Self {
+            train,
+            test,
+            spectrum,
+            axes: Layer::new(axes),
+        })
+    }
+
+    /// Appends the fold to `files`. [`Decompose::held_values`] has room for one block of B, and for the packed axes
+    /// where the eigen-solver's workspace was. More blocks are computed at once if half of `scratch` holds them.
+    fn write(&self, split: &Split, files: &mut OpenFiles, scratch: u64) -> Result<()> {
+        /// With this many blocks for each thread, little time is lost while the last ones are written.
+        const MOST_BLOCKS_PER_THREAD: usize = 16;
+
+        let features = self.axes.features();
+        let packed_axes = features * features;
+        let block_bytes =
+            size_of::<f64>() * (block_values(features) + packed_axes) + host::scratch::FIXED_BYTES;
+        let affordable_blocks = 1 + scratch as usize / 2 / block_bytes;
+        let pipeline =
+            Pipeline::holding(affordable_blocks.min(MOST_BLOCKS_PER_THREAD * rayon::current_num_threads()));
+        let cpu = &*host::backend(Precision::F64, scratch / 2 / pipeline.threads as u64);
+
+        let encoder = BasisEncoder::new(&FeatureSpace, split, &self.spectrum, files.precision);
+        let encode = |block: &BasisBlock| match block {
+            BasisBlock::Train(rows) => encoder.training_rows(self.project(cpu, &self.train, rows)?),
+            BasisBlock::Test(rows) => encoder.test_rows(self.project(cpu, &self.test, rows)?),
+        };
+        let train_blocks = self.train.blocks().map(BasisBlock::Train);
+        let test_blocks = self.test.blocks().map(BasisBlock::Test);
+
+        let mut writer = FoldWriter::new(files, &FeatureSpace, split, &self.spectrum);
+        pipeline.run(train_blocks.chain(test_blocks), encode, |_, rows| {
+            writer.push(rows)
+        })?;
+        writer.finish()
+    }
+
+    /// B on some `rows` of `x`. `cpu` computes in f64.
+    fn project(&self, cpu: &dyn Backend, x: &CentredRows, rows: &Range<usize>) -> Result<Array2<f64>> {
+        let rank = self.axes.samples();
+        let axes = Operand {
+            layer: &self.axes,
+            recipe: &Recipe::new(RowNorm::None, vec![0.0; self.axes.features()], 1.0),
+        };
+        let job = Job::new(x.operand(), axes, Epilogue::Product { gain: 1.0 });
+        let tile = Tile::full(rows.clone(), 0..rank);
+        let mut basis = vec![0.0; tile.len()];
+        fill_on_host(cpu, job, &tile, bytemuck::cast_slice_mut(&mut basis))?;
+        Array2::from_shape_vec((rows.len(), rank), basis).map_err(Error::failure)
     }
 }
 
@@ -77,9 +166,14 @@ impl<'a> CentredRows<'a> {
 
         let mut sums = vec![0.0; layer.features()];
         layer.each_row(|row| {
-            for (column, sum) in sums.iter_mut().enumerate() {
-                *sum += (row[column] - shift[column]) * scale[column];
-            }
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (((sum, value), shift), scale) in sums.iter_mut().zip(row).zip(shift).zip(scale) {
+                        *sum += (value - shift) * scale;
+                    }
+                },
+            )
         })?;
         // The sums are of shifted and scaled values, and a recipe needs the means in the layer's own units.
         let mean = |column: usize| shift[column] + sums[column] / rows.len() as f64 / scale[column];
@@ -90,6 +184,13 @@ impl<'a> CentredRows<'a> {
             ..Recipe::new(RowNorm::None, means, 1.0)
         };
         Ok(Self { layer, recipe })
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
+        let rows = self.layer.samples();
+        (0..rows)
+            .step_by(BLOCK_ROWS)
+            .map(move |start| start..rows.min(start + BLOCK_ROWS))
     }
 
     fn operand(&self) -> Operand<'_> {

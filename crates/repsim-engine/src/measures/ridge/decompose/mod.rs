@@ -8,11 +8,14 @@ mod massive;
 mod predictor;
 mod sample_space;
 
+use std::slice;
+
 use repsim_core::{Error, Measure, Result};
 use repsim_io::LayerName;
 
 use self::massive::ColumnScales;
 use self::predictor::Predictor;
+use super::pipeline::Pipeline;
 use super::space::Space;
 use super::spectrum::Spectrum;
 use super::spill::{FoldFiles, OpenFiles};
@@ -28,25 +31,53 @@ const EIGEN_SOLVER_MATRICES: usize = 5;
 
 /// How a fold is decomposed in one [`Space`].
 pub trait Decompose: Space {
-    /// Decomposes one fold, and appends it to `files`.
-    fn write_fold(&self, predictor: &mut Predictor, split: &Split, files: &mut OpenFiles)
-    -> Result<Spectrum>;
+    /// Decomposes some folds, appends them to `files` in order, and returns their spectra.
+    fn write_folds(
+        &self,
+        predictor: &mut Predictor,
+        splits: &[Split],
+        files: &mut OpenFiles,
+    ) -> Result<Vec<Spectrum>>;
 
     /// The most rows of the square matrix that is decomposed.
     fn matrix_order(&self, samples: usize, features: usize) -> usize;
 
-    /// The f64 values that [`Self::write_fold`] holds at once, apart from those for
+    /// The f64 values that [`Self::write_folds`] holds for each fold in flight, apart from those for
     /// [leaving groups out](super::leave_group_out).
     fn held_values(&self, samples: usize, features: usize) -> usize;
 }
 
-/// Decomposes every fold of a layer. Its products may take `product_scratch` bytes.
+/// How the folds of one predictor share its memory.
+#[derive(Clone, Copy)]
+pub struct FoldBudget {
+    folds: Pipeline,
+    /// For the products of all folds together.
+    product_scratch: u64,
+}
+
+impl FoldBudget {
+    /// The products get a quarter of `scratch`. The rest holds as many folds as it can, at `fold_bytes` each.
+    pub fn new(scratch: u64, fold_bytes: u64, fold_count: usize) -> Self {
+        let product_scratch = scratch / 4;
+        let affordable_folds = (scratch - product_scratch) / fold_bytes;
+        Self {
+            folds: Pipeline::holding(fold_count.min(affordable_folds as usize)),
+            product_scratch,
+        }
+    }
+
+    fn product_scratch_per_fold(self) -> u64 {
+        self.product_scratch / self.folds.threads as u64
+    }
+}
+
+/// Decomposes every fold of a layer.
 pub fn write_folds(
     context: &Context,
     layer: usize,
     space: &dyn Decompose,
     files: &FoldFiles,
-    product_scratch: u64,
+    budget: FoldBudget,
 ) -> Result<()> {
     let source = &context.layers[layer];
     let name = &context.names[layer];
@@ -57,19 +88,19 @@ pub fn write_folds(
     let splits = context.plan.dependence().splits()?;
     check_varies(name, &survey.first_equal_rows(), &splits)?;
 
-    let has_massive_values = massive::is_present(survey);
-    let mut predictor = Predictor::new(source, survey, product_scratch);
+    let mut predictor = Predictor::new(source, survey, budget);
     let mut open_files = files.create(context.plan.request.precision)?;
-    for split in &splits {
-        context.control.check()?;
-        if has_massive_values {
+    if massive::is_present(survey) {
+        // Each fold has scales of its own.
+        for split in &splits {
             let column_scales = ColumnScales::of(source, survey, &split.train)?;
             predictor.rescale(&column_scales.scales);
-            let spectrum = space.write_fold(&mut predictor, split, &mut open_files)?;
-            column_scales.check_spectrum(name, &spectrum.eigenvalues)?;
-        } else {
-            space.write_fold(&mut predictor, split, &mut open_files)?;
+            for spectrum in space.write_folds(&mut predictor, slice::from_ref(split), &mut open_files)? {
+                column_scales.check_spectrum(name, &spectrum.eigenvalues)?;
+            }
         }
+    } else {
+        space.write_folds(&mut predictor, &splits, &mut open_files)?;
     }
     open_files.finish(|| context.check_layer_input(layer))
 }

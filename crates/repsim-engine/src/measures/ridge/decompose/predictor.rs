@@ -3,6 +3,7 @@
 use ndarray::Array2;
 use repsim_core::{Layer, Operand, Recipe, Result, RowNorm, Survey};
 
+use super::FoldBudget;
 use crate::prepare::HostProducts;
 
 pub struct Predictor<'a> {
@@ -10,19 +11,18 @@ pub struct Predictor<'a> {
     survey: &'a Survey,
     /// The shift and the scale of each column, which are applied as the layer is read.
     recipe: Recipe,
-    /// Takes the layer's matrix products, on the CPU in f64.
-    pub products: HostProducts,
+    pub budget: FoldBudget,
     /// XXᵀ under the current recipe, once it has been asked for.
     gram_cache: Option<Array2<f64>>,
 }
 
 impl<'a> Predictor<'a> {
-    pub fn new(layer: &'a Layer<'a>, survey: &'a Survey, product_scratch: u64) -> Self {
+    pub fn new(layer: &'a Layer<'a>, survey: &'a Survey, budget: FoldBudget) -> Self {
         Self {
             layer,
             survey,
             recipe: survey.recipe(RowNorm::None),
-            products: HostProducts::new(product_scratch),
+            budget,
             gram_cache: None,
         }
     }
@@ -50,7 +50,7 @@ impl<'a> Predictor<'a> {
     pub fn gram(&mut self) -> Result<&Array2<f64>> {
         let gram = match self.gram_cache.take() {
             Some(gram) => gram,
-            None => self.products.gram(self.operand())?,
+            None => HostProducts::new(self.budget.product_scratch).gram(self.operand())?,
         };
         Ok(self.gram_cache.insert(gram))
     }

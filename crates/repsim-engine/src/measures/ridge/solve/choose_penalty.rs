@@ -7,26 +7,22 @@
 //! fold's basis, and Hᵢᵢ is row i's leverage. Here `penalty` is an index into the fold's p ascending penalties, and
 //! a *trial* is one target under one penalty.
 
-use ndarray::{Array1, Array2, Axis};
-use rayon::prelude::*;
+use ndarray::ArrayView1;
 use repsim_core::Result;
 
 use super::regressions::{Regressions, Trial};
-use crate::measures::ridge::fold::LeftOut;
+use crate::measures::ridge::fold::{LeftOut, RowWeights};
 use crate::measures::ridge::leave_group_out::{Corrections, left_out_errors};
 
-/// Rounding can bring 1 − leverage to 0 or below, so smaller values count as this.
-const LEAST_ONE_MINUS_LEVERAGE: f64 = 1e-12;
-
-/// Each target's best trial, in the order of the targets.
+/// The best trial of each target that varies, in the order of the targets.
 pub fn choose_penalties(regressions: &Regressions) -> Result<Vec<Trial>> {
     let choices = match &regressions.fold.left_out {
-        LeftOut::Rows { one_minus_leverage } => choose_by_rows(regressions, one_minus_leverage)?,
+        LeftOut::Rows(weights) => choose_by_rows(regressions, weights)?,
         LeftOut::Groups(corrections) => choose_by_groups(regressions, corrections)?,
     };
-    let trials = choices.iter().enumerate().map(|(target, choice)| Trial {
+    let trials = regressions.targets.varying().map(|target| Trial {
         target,
-        penalty: choice.penalty,
+        penalty: choices[target].penalty,
     });
     Ok(trials.collect())
 }
@@ -52,58 +48,59 @@ impl Choice {
     }
 }
 
-/// Chooses by the leave-one-out error Σwᵢeᵢ², for the weights wᵢ = 1/(1 − Hᵢᵢ)². `one_minus_leverage` is p × t.
+/// Chooses by the leave-one-out error Σwᵢeᵢ².
 ///
-/// The lower bound is Σe² times the least weight. In each round, every target tries the remaining penalty that has its
-/// least estimated error.
-fn choose_by_rows(regressions: &Regressions, one_minus_leverage: &Array2<f64>) -> Result<Vec<Choice>> {
-    // `weights` is penalties × training rows. `least_weights` and `weight_sums` have one value for each penalty.
-    let weights = one_minus_leverage.mapv(|value| value.max(LEAST_ONE_MINUS_LEVERAGE).powi(-2));
-    let least_weights = weights.fold_axis(Axis(1), f64::MAX, |least, weight| least.min(*weight));
-    let weight_sums = weights.sum_axis(Axis(1));
-
+/// The lower bound is Σe² times the least weight. Every target first tries its most promising penalty, and then all
+/// those that this has not ruled out.
+fn choose_by_rows(regressions: &Regressions, weights: &RowWeights) -> Result<Vec<Choice>> {
     let training_errors = regressions.training_error_bounds();
-    let mut untried_by_target: Vec<Vec<usize>> = training_errors
-        .iter()
-        .map(|errors| penalties_with_most_promising_last(errors, &weight_sums))
-        .collect();
-    let mut choices = vec![Choice::NONE; regressions.targets.len()];
-    loop {
-        let mut trials = Vec::new();
-        for (target, untried) in untried_by_target.iter_mut().enumerate() {
-            let lower_bound = |penalty: usize| training_errors[target][penalty] * least_weights[penalty];
-            untried.retain(|&penalty| lower_bound(penalty) <= choices[target].error);
-            if let Some(penalty) = untried.pop() {
-                trials.push(Trial { target, penalty });
+    let mut choices = vec![Choice::NONE; training_errors.nrows()];
+    let try_all = |trials: &[Trial], choices: &mut [Choice]| -> Result<()> {
+        let errors = regressions.weighted_errors(trials, &weights.by_row)?;
+        keep_better_choices(choices, trials, errors);
+        Ok(())
+    };
+
+    let first_trial = |target: usize| Trial {
+        target,
+        penalty: most_promising_penalty(training_errors.row(target), &weights.sums),
+    };
+    let first_trials = Vec::from_iter(regressions.targets.varying().map(first_trial));
+    try_all(&first_trials, &mut choices)?;
+
+    let mut other_trials = Vec::new();
+    for Trial {
+        target,
+        penalty: tried,
+    } in first_trials
+    {
+        for (penalty, least_weight) in weights.least.iter().enumerate() {
+            let lower_bound = training_errors[(target, penalty)] * least_weight;
+            if penalty != tried && lower_bound <= choices[target].error {
+                other_trials.push(Trial { target, penalty });
             }
         }
-        if trials.is_empty() {
-            return Ok(choices);
-        }
-
-        // Trials × t.
-        let residuals = regressions.residuals(&trials)?;
-        let errors: Vec<f64> = trials
-            .par_iter()
-            .enumerate()
-            .map(|(row, trial)| residuals.row(row).pow2().dot(&weights.row(trial.penalty)))
-            .collect();
-        for (Trial { target, penalty }, error) in trials.into_iter().zip(errors) {
-            choices[target].keep_better(Choice { error, penalty });
-        }
     }
+    try_all(&other_trials, &mut choices)?;
+    Ok(choices)
 }
 
-/// The penalties' indices, in descending order of an estimate of the leave-one-out error, Σe² · Σw. The estimate
-/// assumes that all of a target's residuals are equally large.
-fn penalties_with_most_promising_last(
-    training_errors: &Array1<f64>,
-    weight_sums: &Array1<f64>,
-) -> Vec<usize> {
-    let estimate = |penalty: usize| training_errors[penalty] * weight_sums[penalty];
-    let mut penalties = Vec::from_iter(0..training_errors.len());
-    penalties.sort_by(|&a, &b| estimate(b).total_cmp(&estimate(a)));
-    penalties
+/// The penalty with the least estimate of the leave-one-out error, Σe² · Σw. The estimate assumes that all of a target's
+/// residuals are equally large.
+fn most_promising_penalty(training_errors: ArrayView1<f64>, weight_sums: &[f64]) -> usize {
+    let mut best = Choice::NONE;
+    for (penalty, weight_sum) in weight_sums.iter().enumerate() {
+        let error = training_errors[penalty] * weight_sum;
+        best.keep_better(Choice { error, penalty });
+    }
+    best.penalty
+}
+
+/// Updates each target's choice with the errors of some trials.
+fn keep_better_choices(choices: &mut [Choice], trials: &[Trial], errors: impl IntoIterator<Item = f64>) {
+    for (&Trial { target, penalty }, error) in trials.iter().zip(errors) {
+        choices[target].keep_better(Choice { error, penalty });
+    }
 }
 
 /// Chooses by the error on groups that are left out.
@@ -112,11 +109,11 @@ fn penalties_with_most_promising_last(
 /// larger penalties are too.
 fn choose_by_groups(regressions: &Regressions, corrections: &[Corrections]) -> Result<Vec<Choice>> {
     let training_errors = regressions.training_error_bounds();
-    let mut choices = vec![Choice::NONE; regressions.targets.len()];
+    let mut choices = vec![Choice::NONE; training_errors.nrows()];
     for penalty in 0..regressions.fold.spectrum.penalties.len() {
         let mut trials = Vec::new();
-        for (target, lower_bounds) in training_errors.iter().enumerate() {
-            if lower_bounds[penalty] <= choices[target].error {
+        for target in regressions.targets.varying() {
+            if training_errors[(target, penalty)] <= choices[target].error {
                 trials.push(Trial { target, penalty });
             }
         }
@@ -127,9 +124,7 @@ fn choose_by_groups(regressions: &Regressions, corrections: &[Corrections]) -> R
         // Trials × t.
         let residuals = regressions.residuals(&trials)?;
         let errors = left_out_errors(regressions.backend, corrections, penalty, &residuals)?;
-        for (trial, error) in trials.into_iter().zip(errors) {
-            choices[trial.target].keep_better(Choice { error, penalty });
-        }
+        keep_better_choices(&mut choices, &trials, errors);
     }
     Ok(choices)
 }
@@ -150,12 +145,9 @@ mod tests {
     }
 
     #[test]
-    fn the_penalty_with_the_least_guessed_error_comes_last() {
+    fn the_penalty_with_the_least_estimated_error_is_the_most_promising() {
         let training_errors = array![1.0, 2.0, 5.0];
-        let weight_sums = array![9.0, 2.0, 1.0];
-        assert_eq!(
-            penalties_with_most_promising_last(&training_errors, &weight_sums),
-            [0, 2, 1]
-        );
+        let weight_sums = [9.0, 2.0, 1.0];
+        assert_eq!(most_promising_penalty(training_errors.view(), &weight_sums), 1);
     }
 }

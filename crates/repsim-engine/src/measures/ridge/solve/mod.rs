@@ -6,18 +6,23 @@
 
 mod choose_penalty;
 mod regressions;
-mod target;
+mod rows;
+mod targets;
 
-use ndarray::{Array1, Array2, ArrayView1};
 use rayon::prelude::*;
 use repsim_core::{Backend, Result};
+use repsim_devices::host::vectorised;
 
 use self::choose_penalty::choose_penalties;
-use self::regressions::Regressions;
+use self::regressions::{Regressions, TILE_COLUMNS, trials_at_once};
+use self::rows::{centre, dot, par_rows};
 use super::fold::Fold;
-use super::leave_group_out;
+use super::{leave_group_out, penalties};
 use crate::plan::Plan;
 use crate::prepare::columns::{Block, block_width};
+
+/// If folds are solved in parallel, the scores of this many blocks for each thread may wait for an earlier one.
+pub const WAITING_TASKS_PER_THREAD: usize = 32;
 
 /// One target's result in one fold.
 pub struct TargetScore {
@@ -27,86 +32,88 @@ pub struct TargetScore {
     pub penalty_index: usize,
 }
 
-/// Scores each target of a block that varies on both the training and the test rows. `values` is the block as
-/// targets × samples.
-pub fn score_fold(
-    backend: &dyn Backend,
-    fold: &Fold,
-    block: &Block,
-    values: &Array2<f64>,
-) -> Result<Vec<TargetScore>> {
+/// Scores each target of a block that varies on both the training and the test rows.
+pub fn score_fold(backend: &dyn Backend, fold: &Fold, block: &Block) -> Result<Vec<TargetScore>> {
     // c = Bᵀy.
-    let Some(regressions) = Regressions::new(backend, fold, block, values)? else {
+    let Some(regressions) = Regressions::new(backend, fold, block)? else {
         return Ok(Vec::new());
     };
 
     // Each target's α, by its error on training rows that are left out.
     let best_trials = choose_penalties(&regressions)?;
 
-    // Targets × test rows: B(g ⊙ c). There is one trial for each target, in order, so `trial.target` is also its row.
-    let predictions = regressions.predictions(&best_trials)?;
+    // Trials × test rows: B(g ⊙ c).
+    let (mut predictions, _) = regressions.predictions(&best_trials)?.into_raw_vec_and_offset();
 
-    let scores = best_trials.into_par_iter().map(|trial| {
-        let target = &regressions.targets[trial.target];
-        TargetScore {
-            index_in_block: target.index_in_block,
-            correlation: correlation(predictions.row(trial.target), &target.test),
-            penalty_index: trial.penalty,
-        }
+    let predictions_by_trial = par_rows(&mut predictions, fold.split.test.len()).zip(best_trials);
+    let scores = predictions_by_trial.map(|(predicted, trial)| TargetScore {
+        index_in_block: trial.target,
+        correlation: correlation(predicted, regressions.targets.test(trial.target)),
+        penalty_index: trial.penalty,
     });
     Ok(scores.collect())
 }
 
-/// Pearson's correlation with values that are centred already, or 0 if the predictions are constant.
-fn correlation(predicted: ArrayView1<f64>, centred: &Array1<f64>) -> f64 {
-    let predicted = &predicted - predicted.sum() / predicted.len() as f64;
-    let norms = (predicted.dot(&predicted) * centred.dot(centred)).sqrt();
-    if norms > 0.0 {
-        (predicted.dot(centred) / norms).clamp(-1.0, 1.0)
-    } else {
-        0.0
-    }
+/// Pearson's correlation with values that are centred already, or 0 if the predictions are constant. It centres the
+/// predictions in place.
+fn correlation(predicted: &mut [f64], centred: &[f64]) -> f64 {
+    vectorised(
+        #[inline(always)]
+        || {
+            centre(predicted);
+            let norms = (dot(predicted, predicted) * dot(centred, centred)).sqrt();
+            if norms > 0.0 {
+                (dot(predicted, centred) / norms).clamp(-1.0, 1.0)
+            } else {
+                0.0
+            }
+        },
+    )
 }
 
-/// The memory that scoring one pair of layers takes, block by block.
+/// The memory that scoring one block in one fold takes, with the scores of its pair of layers.
 pub fn unit_bytes(plan: &Plan, rank: usize, largest_group: usize) -> usize {
     /// An allowance for the scores of all targets, and their copies on the way to the result.
     const SCORE_BYTES_PER_TARGET: usize = 64;
+    /// For each penalty, a target has a bound, a [`regressions::Trial`] in a list that grows by doubling, and an error.
+    const VALUES_PER_PENALTY: usize = 6;
 
     // These count f64 values for each target of a block. A product or an operand counts twice, since it is copied.
     let block_values = plan.shape.samples;
     let train_and_test = plan.shape.samples;
-    let residuals = 2 * plan.shape.samples;
+    let residuals_or_predictions = plan.shape.samples;
     let coefficients = 2 * rank;
-    let weighted_coefficients = 2 * rank;
+    let trials = VALUES_PER_PENALTY * penalties::USUAL_COUNT;
     let corrections = leave_group_out::values_per_trial(largest_group);
     let values_per_target =
-        block_values + train_and_test + residuals + coefficients + weighted_coefficients + corrections;
+        block_values + train_and_test + residuals_or_predictions + coefficients + trials + corrections;
 
-    let block = size_of::<f64>() * block_width(plan) * values_per_target;
+    let width = block_width(plan);
+    let weighted_coefficients = 2 * rank * trials_at_once(width);
+    let block = size_of::<f64>() * (width * values_per_target + weighted_coefficients);
     let scores = SCORE_BYTES_PER_TARGET * plan.shape.widest();
-    block + scores
+    block + tile_bytes(plan) + scores
 }
 
-/// The device memory for the product that gives residuals or predictions, which is computed one tile at a time.
-pub fn stack_bytes(plan: &Plan) -> usize {
-    /// The most columns in a tile of [`multiply`](crate::prepare::multiply).
-    const TILE_COLUMNS: usize = 1024;
+/// The memory of the scores that wait, for each thread.
+pub fn waiting_bytes(plan: &Plan) -> usize {
+    WAITING_TASKS_PER_THREAD * block_width(plan) * size_of::<TargetScore>()
+}
 
-    block_width(plan) * plan.shape.samples.min(TILE_COLUMNS) * plan.wide_bytes()
+/// The memory of one tile of the product that gives residuals or predictions.
+pub fn tile_bytes(plan: &Plan) -> usize {
+    trials_at_once(block_width(plan)) * plan.shape.samples.min(TILE_COLUMNS) * plan.wide_bytes()
 }
 
 #[cfg(test)]
 mod tests {
-    use ndarray::array;
-
     use super::*;
 
     #[test]
     fn a_correlation_ignores_the_mean_and_scale_of_the_predictions() {
-        let centred = array![-1.0, 0.0, 1.0];
-        assert_eq!(correlation(array![12.0, 10.0, 8.0].view(), &centred), -1.0);
-        assert_eq!(correlation(array![1.0, 3.0, 2.0].view(), &centred), 0.5);
-        assert_eq!(correlation(array![4.0, 4.0, 4.0].view(), &centred), 0.0);
+        let centred = [-1.0, 0.0, 1.0];
+        assert_eq!(correlation(&mut [12.0, 10.0, 8.0], &centred), -1.0);
+        assert_eq!(correlation(&mut [1.0, 3.0, 2.0], &centred), 0.5);
+        assert_eq!(correlation(&mut [4.0, 4.0, 4.0], &centred), 0.0);
     }
 }

@@ -7,20 +7,35 @@
 //! The operands of the products are scaled up, so that they suit any precision: y and c by the constant [`LENGTH`], and
 //! B by [its own scale](ScaledMatrix::scale). Each product then carries both factors.
 
-use ndarray::{Array1, Array2, Zip};
-use rayon::prelude::*;
-use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm};
+use std::ops::Range;
 
-use super::target::Target;
+use ndarray::Array2;
+use rayon::prelude::*;
+use repsim_core::backend::{Epilogue, Job};
+use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Tile};
+use repsim_devices::host::vectorised;
+
+use super::rows::{par_rows, sum_of_pairs};
+use super::targets::Targets;
 use crate::measures::ridge::fold::Fold;
-use crate::measures::ridge::scaled::ScaledMatrix;
+use crate::measures::ridge::scaled::{ScaledMatrix, fill_on_host, row_major};
 use crate::prepare::columns::{Block, LENGTH};
-use crate::prepare::multiply;
+
+/// The most rows of B in one tile of a product.
+pub const TILE_COLUMNS: usize = 1024;
+
+/// The most trials in one product, for a block of this many `targets`. Each product packs B anew, so a narrow block
+/// tries several penalties at once.
+pub fn trials_at_once(targets: usize) -> usize {
+    const FEWEST: usize = 256;
+
+    targets.max(FEWEST)
+}
 
 /// One target under one penalty.
 #[derive(Clone, Copy)]
 pub struct Trial {
-    /// An index into [`Regressions::targets`].
+    /// The target's index in its block.
     pub target: usize,
     /// An index into the fold's penalties.
     pub penalty: usize,
@@ -30,118 +45,197 @@ pub struct Trial {
 pub struct Regressions<'a> {
     pub backend: &'a dyn Backend,
     pub fold: &'a Fold<'a>,
-    /// The targets that vary on both the training and the test rows.
-    pub targets: Vec<Target>,
-    /// The coefficients c of every target in the block, as targets × r. This includes the targets that do not vary, so
-    /// it is indexed by [`Target::index_in_block`].
+    pub targets: Targets,
+    /// Targets × r: the coefficients c.
     coefficients: Array2<f64>,
 }
 
 impl<'a> Regressions<'a> {
-    /// `values` is the block as targets × samples. The result is `None` if the fold can score none of the targets.
-    pub fn new(
-        backend: &'a dyn Backend,
-        fold: &'a Fold<'a>,
-        block: &Block,
-        values: &Array2<f64>,
-    ) -> Result<Option<Self>> {
-        let mut targets: Vec<Target> = (0..values.nrows())
-            .into_par_iter()
-            .map(|column| Target::new(column, values.row(column), &fold.split))
-            .collect();
-        if fold.predicts_a_constant || !targets.iter().any(|target| target.varies) {
+    /// The result is `None` if the fold can score none of the targets.
+    pub fn new(backend: &'a dyn Backend, fold: &'a Fold<'a>, block: &Block) -> Result<Option<Self>> {
+        let targets = Targets::read(&block.values, &fold.split)?;
+        if fold.predicts_a_constant || targets.varying().next().is_none() {
             return Ok(None);
         }
-
-        let coefficients = coefficients(backend, fold, block, &targets)?;
-        // The product takes the whole block, so constant targets are dropped only now.
-        targets.retain(|target| target.varies);
         Ok(Some(Self {
             backend,
             fold,
+            coefficients: coefficients(backend, fold, block, &targets)?,
             targets,
-            coefficients,
         }))
     }
 
     /// Trials × test rows: the predictions, times a positive factor that does not change their correlations.
     pub fn predictions(&self, trials: &[Trial]) -> Result<Array2<f64>> {
-        self.apply_basis(&self.fold.basis.test, &self.fold.spectrum.gains(), trials)
+        let gains = self.fold.spectrum.gains();
+        collect_rows(trials.len(), self.fold.split.test.len(), |rows| {
+            self.apply_basis(
+                &self.fold.basis.test,
+                &gains,
+                trials,
+                rows,
+                |_, row, columns, values| row[columns].copy_from_slice(values),
+            )
+        })
     }
 
     /// Trials × t: the residuals e, up to their sign.
     pub fn residuals(&self, trials: &[Trial]) -> Result<Array2<f64>> {
-        let space = self.fold.space;
-        let basis = &self.fold.basis.train;
-        let gains = space.training_gains(&self.fold.spectrum);
-        let mut residuals = self.apply_basis(basis, &gains, trials)?;
-
-        // This undoes the scaling of the two operands.
-        let scale = 1.0 / (basis.scale() * LENGTH);
-        par_rows(&mut residuals).zip(trials).for_each(|(row, trial)| {
-            space.finish_residuals(row, scale, &self.targets[trial.target].train);
-        });
-        Ok(residuals)
+        collect_rows(trials.len(), self.fold.split.train.len(), |rows| {
+            self.visit_residuals(trials, rows, |_, row, columns, residuals| {
+                row[columns].copy_from_slice(residuals)
+            })
+        })
     }
 
-    /// For each target and each penalty, a lower bound on the training error Σe²: its computed value, less the most
-    /// that rounding could have added. These follow from c alone, so they cost far less than the residuals.
-    pub fn training_error_bounds(&self) -> Vec<Array1<f64>> {
+    /// Each trial's Σwᵢeᵢ². `weights` is p × t. The residuals are summed tile by tile, and never held whole.
+    pub fn weighted_errors(&self, trials: &[Trial], weights: &Array2<f64>) -> Result<Vec<f64>> {
+        let training_rows = weights.ncols();
+        let weights = row_major(weights)?;
+        let mut errors = vec![0.0; trials.len()];
+        self.visit_residuals(trials, &mut errors, |trial, error, columns, residuals| {
+            let weights = &weights[trial.penalty * training_rows..][columns];
+            *error += vectorised(
+                #[inline(always)]
+                || {
+                    sum_of_pairs(residuals, weights, |residual, weight| {
+                        residual * residual * weight
+                    })
+                },
+            );
+        })?;
+        Ok(errors)
+    }
+
+    /// Targets × p: a lower bound on the training error Σe², which is its computed value less the most that rounding
+    /// could have added. These follow from c alone, so they cost far less than the residuals.
+    pub fn training_error_bounds(&self) -> Array2<f64> {
         let space = self.fold.space;
         // p × r.
         let weights = space.training_error_weights(&self.fold.spectrum);
+        let offset = space.training_error_offset();
         let rounding = relative_rounding(self.backend.precision());
 
-        let errors_of = |target: &Target| {
-            let offset = space.training_error_offset(&target.train);
-            let errors = weights.dot(&self.coefficients.row(target.index_in_block).pow2()) + offset;
-            errors.mapv(|error| error - rounding * (error + offset))
-        };
-        self.targets.par_iter().map(errors_of).collect()
+        let errors = self.coefficients.pow2().dot(&weights.t()) + offset;
+        errors.mapv_into(|error| error - rounding * (error + offset))
     }
 
-    /// Trials × rows of `basis`: B(gains ⊙ c), times [`LENGTH`] and the basis's scale. `gains` is p × r.
-    fn apply_basis(
+    /// Like [`Self::apply_basis`], but `visit` gets the residuals e, up to their sign.
+    fn visit_residuals<S: Send>(
+        &self,
+        trials: &[Trial],
+        outputs: &mut [S],
+        visit: impl Fn(Trial, &mut S, Range<usize>, &[f64]) + Sync,
+    ) -> Result<()> {
+        let space = self.fold.space;
+        let basis = &self.fold.basis.train;
+        let gains = space.training_gains(&self.fold.spectrum);
+        // This undoes the scaling of the two operands.
+        let scale = 1.0 / (basis.scale() * LENGTH);
+        self.apply_basis(
+            basis,
+            &gains,
+            trials,
+            outputs,
+            |trial, output, columns, values| {
+                space.finish_residuals(values, scale, &self.targets.train(trial.target)[columns.clone()]);
+                visit(trial, output, columns, values);
+            },
+        )
+    }
+
+    /// Computes B(gains ⊙ c) for each trial, times [`LENGTH`] and the basis's scale. `gains` is p × r.
+    ///
+    /// `visit` gets a trial, its entry of `outputs`, a range of B's rows, and the values on those. Each trial's ranges
+    /// come in order.
+    fn apply_basis<S: Send>(
         &self,
         basis: &ScaledMatrix,
         gains: &Array2<f64>,
         trials: &[Trial],
-    ) -> Result<Array2<f64>> {
+        outputs: &mut [S],
+        visit: impl Fn(Trial, &mut S, Range<usize>, &mut [f64]) + Sync,
+    ) -> Result<()> {
+        let dtype = self.backend.precision().wide();
+        let basis_rows = basis.layer.samples();
+        let no_shift = vec![0.0; gains.ncols()];
+        let batch_len = trials_at_once(self.coefficients.nrows());
+        let tile_width = basis_rows.min(TILE_COLUMNS);
+        let tile_bytes = batch_len.min(trials.len()) * tile_width * dtype.bytes();
+        // A vector of f64 is aligned for either wide type.
+        let mut buffer = vec![0f64; tile_bytes.div_ceil(size_of::<f64>())];
+
+        for (trials, outputs) in trials.chunks(batch_len).zip(outputs.chunks_mut(batch_len)) {
+            let weighted_coefficients = Operand {
+                layer: &Layer::new(self.weighted_coefficients(gains, trials)?),
+                recipe: &Recipe::new(RowNorm::None, no_shift.clone(), LENGTH),
+            };
+            let job = Job::new(
+                weighted_coefficients,
+                basis.operand(),
+                Epilogue::Product { gain: 1.0 },
+            );
+            for start in (0..basis_rows).step_by(tile_width) {
+                let columns = start..basis_rows.min(start + tile_width);
+                let tile = Tile::full(0..trials.len(), columns.clone());
+                let entries = &mut bytemuck::cast_slice_mut(&mut buffer)[..tile.len() * dtype.bytes()];
+                fill_on_host(self.backend, job, &tile, entries)?;
+
+                let rows = par_rows(entries, columns.len() * dtype.bytes())
+                    .zip(trials)
+                    .zip(&mut *outputs);
+                let new_values = || vec![0.0; columns.len()];
+                rows.for_each_init(new_values, |values, ((bytes, &trial), output)| {
+                    vectorised(
+                        #[inline(always)]
+                        || dtype.decode(bytes, values),
+                    );
+                    visit(trial, output, columns.clone(), values);
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Trials × r: gains ⊙ c.
+    fn weighted_coefficients(&self, gains: &Array2<f64>, trials: &[Trial]) -> Result<Array2<f64>> {
         let rank = gains.ncols();
-
-        // Trials × r: gains ⊙ c.
-        let mut weighted_coefficients = Array2::zeros((trials.len(), rank));
-        par_rows(&mut weighted_coefficients)
-            .zip(trials)
-            .for_each(|(row, trial)| {
-                Zip::from(row)
-                    .and(self.coefficients.row(self.targets[trial.target].index_in_block))
-                    .and(gains.row(trial.penalty))
-                    .for_each(|weighted, c, gain| *weighted = c * gain);
-            });
-
-        let no_shift = vec![0.0; rank];
-        let operand = Operand {
-            layer: &Layer::new(weighted_coefficients),
-            recipe: &Recipe::new(RowNorm::None, no_shift, LENGTH),
-        };
-        // `multiply` transposes its second operand.
-        multiply(self.backend, operand, basis.operand())
+        let gains = row_major(gains)?;
+        let coefficients = row_major(&self.coefficients)?;
+        let mut weighted = Vec::with_capacity(trials.len() * rank);
+        vectorised(
+            #[inline(always)]
+            || {
+                for trial in trials {
+                    let coefficients = &coefficients[trial.target * rank..][..rank];
+                    let gains = &gains[trial.penalty * rank..][..rank];
+                    weighted.extend(coefficients.iter().zip(gains).map(|(c, gain)| c * gain));
+                }
+            },
+        );
+        Array2::from_shape_vec((trials.len(), rank), weighted).map_err(Error::failure)
     }
 }
 
-/// Targets × r: c = Bᵀy. `targets` has every column of the block.
-fn coefficients(
-    backend: &dyn Backend,
-    fold: &Fold,
-    block: &Block,
-    targets: &[Target],
+/// A matrix whose rows `fill` writes.
+fn collect_rows(
+    rows: usize,
+    columns: usize,
+    fill: impl FnOnce(&mut [&mut [f64]]) -> Result<()>,
 ) -> Result<Array2<f64>> {
+    let mut values = vec![0.0; rows * columns];
+    fill(&mut Vec::from_iter(values.chunks_exact_mut(columns)))?;
+    Array2::from_shape_vec((rows, columns), values).map_err(Error::failure)
+}
+
+/// Targets × r: c = Bᵀy.
+fn coefficients(backend: &dyn Backend, fold: &Fold, block: &Block, targets: &Targets) -> Result<Array2<f64>> {
+    let statistics = &targets.statistics;
     // A recipe tells the back end what to subtract from each column, and what to multiply it by. This one turns the
     // block's training rows into each target's y, times `LENGTH`.
-    let means = targets.iter().map(|target| target.training_mean).collect();
+    let means = statistics.iter().map(|target| target.training_mean).collect();
     let recipe = Recipe {
-        scale: targets.iter().map(|target| LENGTH * target.scale).collect(),
+        scale: statistics.iter().map(|target| LENGTH * target.scale).collect(),
         ..Recipe::new(RowNorm::None, means, LENGTH)
     };
     let y = Operand {
@@ -152,7 +246,7 @@ fn coefficients(
     let basis = &fold.basis.train;
     // `product` transposes its first operand.
     let products = backend.product(y, basis.operand())?;
-    let shape = (targets.len(), fold.spectrum.eigenvalues.len());
+    let shape = (statistics.len(), fold.spectrum.eigenvalues.len());
     let products = Array2::from_shape_vec(shape, products).map_err(Error::failure)?;
     Ok(products * (basis.scale() * LENGTH).recip())
 }
@@ -164,13 +258,4 @@ fn relative_rounding(precision: Precision) -> f64 {
         Precision::F16 => 5e-3,
         _ => 2e-5,
     }
-}
-
-/// The rows of a row-major matrix, in parallel.
-fn par_rows(matrix: &mut Array2<f64>) -> impl IndexedParallelIterator<Item = &mut [f64]> {
-    let columns = matrix.ncols();
-    matrix
-        .as_slice_mut()
-        .unwrap_or_default()
-        .par_chunks_exact_mut(columns)
 }

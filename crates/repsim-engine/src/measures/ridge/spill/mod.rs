@@ -25,4 +25,4 @@ mod write;
 
 pub use files::{CORRECTIONS, FOLDS, FoldFiles, OpenFiles};
 pub use read::read_folds;
-pub use write::FoldWriter;
+pub use write::{BasisEncoder, EncodedRows, FoldWriter};

@@ -4,12 +4,11 @@
 //! The [parent module](super) gives the files' layout. B is a fold's basis, as in ridge's
 //! [notation](crate::measures::ridge#notation).
 
-use ndarray::Array2;
 use repsim_core::{Dtype, Layer, Result};
 use repsim_io::store::Spill;
 
 use super::files::FoldFiles;
-use crate::measures::ridge::fold::{Basis, Fold, LeftOut};
+use crate::measures::ridge::fold::{Basis, Fold, LeftOut, RowWeights};
 use crate::measures::ridge::leave_group_out::{Corrections, Segment};
 use crate::measures::ridge::scaled::ScaledMatrix;
 use crate::measures::ridge::space::Space;
@@ -97,13 +96,8 @@ impl FoldReader<'_, '_> {
             return Ok(LeftOut::Groups(corrections));
         }
 
-        // The file has training rows × penalties, and the solver takes the transpose.
-        let training_rows = split.train.len();
-        let stored = self.folds.next_f64s(training_rows * penalty_count)?;
-        let entry = |(penalty, row)| stored[row * penalty_count + penalty];
-        Ok(LeftOut::Rows {
-            one_minus_leverage: Array2::from_shape_fn((penalty_count, training_rows), entry),
-        })
+        let one_minus_leverage = self.folds.next_f64s(split.train.len() * penalty_count)?;
+        Ok(LeftOut::Rows(RowWeights::new(&one_minus_leverage, penalty_count)))
     }
 }
 
