@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ndarray::Array2;
 use repsim_core::{Layer, Result, probe_weight, scale_for};
+use repsim_devices::host::vectorised;
 
 const WINDOWS: usize = 16;
 const WINDOW_ROWS: usize = 16;
@@ -49,6 +50,32 @@ fn sketch(row: &[f64], signs: &[f64]) -> Vec<f64> {
     sums
 }
 
+/// The upper triangle of the squared distances between some sketches.
+fn squared_distances(sketches: &[Vec<f64>]) -> Array2<f64> {
+    let count = sketches.len();
+    let width = sketches.first().map_or(0, Vec::len);
+    // With the sketches stored by column, the distances from one to the later ones vectorise.
+    let column_of = |column: usize| Vec::from_iter(sketches.iter().map(|sketch| sketch[column]));
+    let columns = Vec::from_iter((0..width).map(column_of));
+
+    let mut upper = Array2::zeros((count, count));
+    for (i, row) in upper.rows_mut().into_iter().enumerate() {
+        let to_later = &mut row.into_slice().unwrap_or_default()[i + 1..];
+        vectorised(
+            #[inline(always)]
+            || {
+                for column in &columns {
+                    let value = column[i];
+                    for (sum, later) in to_later.iter_mut().zip(&column[i + 1..]) {
+                        *sum += (value - later) * (value - later);
+                    }
+                }
+            },
+        );
+    }
+    upper
+}
+
 impl Distances {
     pub fn of_activations(layer: &Layer) -> Result<Self> {
         let rows = Vec::from_iter(windows(layer.samples()).flatten());
@@ -65,18 +92,8 @@ impl Distances {
         for value in sketches.iter_mut().flatten() {
             *value *= scale;
         }
-        let squared = |(i, j): (usize, usize)| {
-            if i >= j {
-                return 0.0;
-            }
-            sketches[i]
-                .iter()
-                .zip(&sketches[j])
-                .map(|(a, b)| (a - b) * (a - b))
-                .sum()
-        };
         Ok(Self {
-            upper: Array2::from_shape_fn((rows.len(), rows.len()), squared),
+            upper: squared_distances(&sketches),
             rows,
         })
     }
