@@ -8,9 +8,10 @@ use std::ops::Range;
 
 use ndarray::Array2;
 use repsim_core::backend::{Epilogue, Job};
-use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Tile};
-use repsim_devices::host::{self, vectorised};
+use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Tile, stop};
+use repsim_devices::host;
 
+use super::moments::{CentredRows, FoldMoments, Moments};
 use super::predictor::Predictor;
 use super::{Decompose, EIGEN_SOLVER_MATRICES};
 use crate::measures::ridge::penalties;
@@ -19,7 +20,6 @@ use crate::measures::ridge::scaled::fill_on_host;
 use crate::measures::ridge::space::FeatureSpace;
 use crate::measures::ridge::spectrum::{Spectrum, penalty_unit};
 use crate::measures::ridge::spill::{BasisEncoder, FoldWriter, OpenFiles};
-use crate::prepare::{HostProducts, Rows};
 use crate::request::Split;
 
 /// B is computed in blocks of this many rows.
@@ -33,16 +33,16 @@ impl Decompose for FeatureSpace {
         files: &mut OpenFiles,
     ) -> Result<Vec<Spectrum>> {
         let x = predictor.operand();
-        let scratch = predictor.budget.product_scratch_per_fold();
+        let budget = predictor.budget;
+        let moments = FoldMoments::new(x, splits, budget)?;
 
         let mut spectra = Vec::new();
-        let decompose_fold = |split: &&Split| Decomposition::new(x, split, scratch);
-        predictor
-            .budget
+        let decompose = |&fold: &usize| Decomposition::new(x, &splits[fold], &moments, fold);
+        budget
             .folds
-            .run(splits.iter(), decompose_fold, |split, fold| {
-                fold.write(split, files, scratch)?;
-                spectra.push(fold.spectrum);
+            .run(0..splits.len(), decompose, |&fold, decomposition| {
+                decomposition.write(&splits[fold], files, budget.product_scratch_per_fold())?;
+                spectra.push(decomposition.spectrum);
                 Ok(())
             })?;
         Ok(spectra)
@@ -86,13 +86,13 @@ enum BasisBlock {
 }
 
 impl<'a> Decomposition<'a> {
-    /// Its product may take `scratch` bytes.
-    fn new(x: Operand<'a>, split: &Split, scratch: u64) -> Result<Self> {
-        let train = CentredRows::new(x, &split.train)?;
-        let test = CentredRows::new(x, &split.test)?;
+    fn new(x: Operand<'a>, split: &Split, moments: &FoldMoments, fold: usize) -> Result<Self> {
+        stop::check()?;
+        let Moments { mean, scatter, .. } = moments.of_training_rows(fold)?;
+        let train = CentredRows::new(x, &split.train, &mean);
+        let test = CentredRows::new(x, &split.test, &moments.test_mean(fold)?);
 
         // XᵀX and V: d × d. XᵀX has the trace of K, and the same eigenvalues but for zeros.
-        let scatter = HostProducts::new(scratch).scatter(train.operand())?;
         let unit = penalty_unit(scatter.diag().sum(), split.train.len());
         let (eigenvalues, eigenvectors) = repsim_linalg::eigen(scatter.view())?;
         let spectrum = Spectrum::from_raw(&eigenvalues, unit);
@@ -127,8 +127,8 @@ impl<'a> Decomposition<'a> {
             BasisBlock::Train(rows) => encoder.training_rows(self.project(cpu, &self.train, rows)?),
             BasisBlock::Test(rows) => encoder.test_rows(self.project(cpu, &self.test, rows)?),
         };
-        let train_blocks = self.train.blocks().map(BasisBlock::Train);
-        let test_blocks = self.test.blocks().map(BasisBlock::Test);
+        let train_blocks = row_blocks(&self.train.layer).map(BasisBlock::Train);
+        let test_blocks = row_blocks(&self.test.layer).map(BasisBlock::Test);
 
         let mut writer = FoldWriter::new(files, &FeatureSpace, split, &self.spectrum);
         pipeline.run(train_blocks.chain(test_blocks), encode, |_, rows| {
@@ -152,51 +152,9 @@ impl<'a> Decomposition<'a> {
     }
 }
 
-/// Some rows of a layer, and the [`Recipe`] that subtracts their mean as they are read.
-struct CentredRows<'a> {
-    layer: Layer<'a>,
-    recipe: Recipe,
-}
-
-impl<'a> CentredRows<'a> {
-    /// The columns keep the scales of `x`.
-    fn new(x: Operand<'a>, rows: &Rows) -> Result<Self> {
-        let Recipe { shift, scale, .. } = x.recipe;
-        let layer = x.layer.select(rows.clone());
-
-        let mut sums = vec![0.0; layer.features()];
-        layer.each_row(|row| {
-            vectorised(
-                #[inline(always)]
-                || {
-                    for (((sum, value), shift), scale) in sums.iter_mut().zip(row).zip(shift).zip(scale) {
-                        *sum += (value - shift) * scale;
-                    }
-                },
-            )
-        })?;
-        // The sums are of shifted and scaled values, and a recipe needs the means in the layer's own units.
-        let mean = |column: usize| shift[column] + sums[column] / rows.len() as f64 / scale[column];
-        let means = (0..sums.len()).map(mean).collect();
-
-        let recipe = Recipe {
-            scale: scale.clone(),
-            ..Recipe::new(RowNorm::None, means, 1.0)
-        };
-        Ok(Self { layer, recipe })
-    }
-
-    fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
-        let rows = self.layer.samples();
-        (0..rows)
-            .step_by(BLOCK_ROWS)
-            .map(move |start| start..rows.min(start + BLOCK_ROWS))
-    }
-
-    fn operand(&self) -> Operand<'_> {
-        Operand {
-            layer: &self.layer,
-            recipe: &self.recipe,
-        }
-    }
+fn row_blocks(layer: &Layer) -> impl Iterator<Item = Range<usize>> + use<> {
+    let rows = layer.samples();
+    (0..rows)
+        .step_by(BLOCK_ROWS)
+        .map(move |start| start..rows.min(start + BLOCK_ROWS))
 }

@@ -5,6 +5,7 @@
 
 mod feature_space;
 mod massive;
+mod moments;
 mod predictor;
 mod sample_space;
 
@@ -31,7 +32,7 @@ const EIGEN_SOLVER_MATRICES: usize = 5;
 
 /// How a fold is decomposed in one [`Space`].
 pub trait Decompose: Space {
-    /// Decomposes some folds, appends them to `files` in order, and returns their spectra.
+    /// Decomposes one fold or all of them, appends them to `files` in order, and returns their spectra.
     fn write_folds(
         &self,
         predictor: &mut Predictor,
@@ -53,16 +54,21 @@ pub struct FoldBudget {
     folds: Pipeline,
     /// For the products of all folds together.
     product_scratch: u64,
+    /// What neither the folds nor the products take.
+    unused_bytes: u64,
 }
 
 impl FoldBudget {
     /// The products get a quarter of `scratch`. The rest holds as many folds as it can, at `fold_bytes` each.
     pub fn new(scratch: u64, fold_bytes: u64, fold_count: usize) -> Self {
         let product_scratch = scratch / 4;
-        let affordable_folds = (scratch - product_scratch) / fold_bytes;
+        let fold_scratch = scratch - product_scratch;
+        let affordable_folds = (fold_scratch / fold_bytes) as usize;
+        let folds = Pipeline::holding(fold_count.min(affordable_folds));
         Self {
-            folds: Pipeline::holding(fold_count.min(affordable_folds as usize)),
+            folds,
             product_scratch,
+            unused_bytes: fold_scratch.saturating_sub(folds.window as u64 * fold_bytes),
         }
     }
 
