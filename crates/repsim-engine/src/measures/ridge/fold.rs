@@ -45,8 +45,8 @@ pub struct RowWeights {
     pub by_row: Array2<f64>,
     /// Each penalty's least weight.
     pub least: Vec<f64>,
-    /// The sum of each penalty's weights.
-    pub sums: Vec<f64>,
+    /// Each penalty's mean weight.
+    pub means: Vec<f64>,
 }
 
 impl RowWeights {
@@ -55,17 +55,19 @@ impl RowWeights {
         /// Rounding can bring 1 − leverage to 0 or below, so smaller values count as this.
         const LEAST_ONE_MINUS_LEVERAGE: f64 = 1e-12;
 
+        let rows = one_minus_leverage.len() / penalty_count;
+        let share_of_row = 1.0 / rows as f64;
         let mut weights = Self {
-            by_row: Array2::zeros((penalty_count, one_minus_leverage.len() / penalty_count)),
+            by_row: Array2::zeros((penalty_count, rows)),
             least: vec![f64::MAX; penalty_count],
-            sums: vec![0.0; penalty_count],
+            means: vec![0.0; penalty_count],
         };
         for (row, values) in one_minus_leverage.chunks_exact(penalty_count).enumerate() {
             for (penalty, value) in values.iter().enumerate() {
                 let weight = value.max(LEAST_ONE_MINUS_LEVERAGE).powi(-2);
                 weights.by_row[(penalty, row)] = weight;
                 weights.least[penalty] = weights.least[penalty].min(weight);
-                weights.sums[penalty] += weight;
+                weights.means[penalty] += weight * share_of_row;
             }
         }
         weights

@@ -50,10 +50,12 @@ impl Choice {
 
 /// Chooses by the leave-one-out error Σwᵢeᵢ².
 ///
-/// The lower bound is Σe² times the least weight. Every target first tries its most promising penalty, and then all
-/// those that this has not ruled out.
+/// The lower bound is Σe² times the least weight. Each round of trials costs a pass over B, so the first has all
+/// penalties that an estimate of the least error does not rule out. The second has any that the true error does not.
 fn choose_by_rows(regressions: &Regressions, weights: &RowWeights) -> Result<Vec<Choice>> {
     let training_errors = regressions.training_error_bounds();
+    let lower_bound =
+        |trial: &Trial| training_errors[(trial.target, trial.penalty)] * weights.least[trial.penalty];
     let mut choices = vec![Choice::NONE; training_errors.nrows()];
     let try_all = |trials: &[Trial], choices: &mut [Choice]| -> Result<()> {
         let errors = regressions.weighted_errors(trials, &weights.by_row)?;
@@ -61,39 +63,35 @@ fn choose_by_rows(regressions: &Regressions, weights: &RowWeights) -> Result<Vec
         Ok(())
     };
 
-    let first_trial = |target: usize| Trial {
-        target,
-        penalty: most_promising_penalty(training_errors.row(target), &weights.sums),
-    };
-    let first_trials = Vec::from_iter(regressions.targets.varying().map(first_trial));
-    try_all(&first_trials, &mut choices)?;
-
-    let mut other_trials = Vec::new();
-    for Trial {
-        target,
-        penalty: tried,
-    } in first_trials
-    {
-        for (penalty, least_weight) in weights.least.iter().enumerate() {
-            let lower_bound = training_errors[(target, penalty)] * least_weight;
-            if penalty != tried && lower_bound <= choices[target].error {
-                other_trials.push(Trial { target, penalty });
+    let mut promising = Vec::new();
+    let mut others = Vec::new();
+    for target in regressions.targets.varying() {
+        let estimate = best_estimate(training_errors.row(target), &weights.means);
+        for penalty in 0..weights.means.len() {
+            let trial = Trial { target, penalty };
+            if penalty == estimate.penalty || lower_bound(&trial) <= estimate.error {
+                promising.push(trial);
+            } else {
+                others.push(trial);
             }
         }
     }
-    try_all(&other_trials, &mut choices)?;
+    try_all(&promising, &mut choices)?;
+
+    others.retain(|trial| lower_bound(trial) <= choices[trial.target].error);
+    try_all(&others, &mut choices)?;
     Ok(choices)
 }
 
-/// The penalty with the least estimate of the leave-one-out error, Σe² · Σw. The estimate assumes that all of a target's
-/// residuals are equally large.
-fn most_promising_penalty(training_errors: ArrayView1<f64>, weight_sums: &[f64]) -> usize {
+/// The choice by an estimate of the leave-one-out error: Σe² times the mean weight. The estimate assumes that all of a
+/// target's residuals are equally large.
+fn best_estimate(training_errors: ArrayView1<f64>, mean_weights: &[f64]) -> Choice {
     let mut best = Choice::NONE;
-    for (penalty, weight_sum) in weight_sums.iter().enumerate() {
-        let error = training_errors[penalty] * weight_sum;
+    for (penalty, mean_weight) in mean_weights.iter().enumerate() {
+        let error = training_errors[penalty] * mean_weight;
         best.keep_better(Choice { error, penalty });
     }
-    best.penalty
+    best
 }
 
 /// Updates each target's choice with the errors of some trials.
@@ -145,9 +143,11 @@ mod tests {
     }
 
     #[test]
-    fn the_penalty_with_the_least_estimated_error_is_the_most_promising() {
+    fn an_estimate_weighs_the_training_error_by_the_mean_weight() {
         let training_errors = array![1.0, 2.0, 5.0];
-        let weight_sums = [9.0, 2.0, 1.0];
-        assert_eq!(most_promising_penalty(training_errors.view(), &weight_sums), 1);
+        let mean_weights = [9.0, 2.0, 1.0];
+        let best = best_estimate(training_errors.view(), &mean_weights);
+        assert_eq!(best.penalty, 1);
+        assert_eq!(best.error, 4.0);
     }
 }

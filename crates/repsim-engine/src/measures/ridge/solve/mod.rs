@@ -92,7 +92,8 @@ pub fn unit_bytes(plan: &Plan, rank: usize, largest_group: usize) -> usize {
     let weighted_coefficients = 2 * rank * trials_at_once(width);
     let block = size_of::<f64>() * (width * values_per_target + weighted_coefficients);
     let scores = SCORE_BYTES_PER_TARGET * plan.shape.widest();
-    block + tile_bytes(plan) + scores
+    let row_order = size_of::<usize>() * plan.shape.samples;
+    block + tile_bytes(plan) + row_order + scores
 }
 
 /// The memory of the scores that wait, for each thread.

@@ -1,16 +1,18 @@
 //! A block of predicted columns, cut into a fold's training and test values.
 
 use std::borrow::Cow;
+use std::slice;
 
 use rayon::prelude::*;
-use repsim_core::{Layer, Result};
+use repsim_core::{Dtype, Layer, Result};
 use repsim_devices::host::vectorised;
 
 use super::rows::{centre, dot, par_rows};
 use crate::request::Split;
 
-/// This many columns are transposed together, so that what is read of each row is about a cache line.
-const COLUMNS_AT_ONCE: usize = 8;
+/// This many columns and rows are transposed together, so that the cache lines that they lie in are read once.
+const COLUMNS_AT_ONCE: usize = 16;
+const ROWS_AT_ONCE: usize = 128;
 
 /// A block's columns in one fold. A target is named by its index in the block.
 pub struct Targets {
@@ -35,7 +37,8 @@ impl Targets {
     pub fn read(block: &Layer, split: &Split) -> Result<Self> {
         let stored = stored_bytes(block)?;
         let training_rows = split.train.len();
-        let samples = training_rows + split.test.len();
+        let order = [&*split.train, &*split.test].concat();
+        let samples = order.len();
         let mut values = vec![0.0; block.features() * samples];
         let mut statistics = vec![TargetStatistics::default(); block.features()];
 
@@ -43,7 +46,7 @@ impl Targets {
             .zip(statistics.par_chunks_mut(COLUMNS_AT_ONCE))
             .enumerate()
             .for_each(|(index, (values, statistics))| {
-                transpose_columns(block, &stored, index * COLUMNS_AT_ONCE, split, values);
+                transpose_columns(block, &stored, index * COLUMNS_AT_ONCE, &order, values);
                 for (target, statistics) in values.chunks_exact_mut(samples).zip(statistics) {
                     let (train, test) = target.split_at_mut(training_rows);
                     *statistics = standardise(train, test);
@@ -84,22 +87,36 @@ fn stored_bytes<'a>(layer: &'a Layer) -> Result<Cow<'a, [u8]>> {
     Ok(Cow::Owned(bytes))
 }
 
-/// Fills the rows of `out` with the block's columns from `first_column` on, with the training rows first. `stored` has
+/// Fills the rows of `out` with the block's columns from `first_column` on, taking the samples in `order`. `stored` has
 /// the block's bytes.
-fn transpose_columns(block: &Layer, stored: &[u8], first_column: usize, split: &Split, out: &mut [f64]) {
+fn transpose_columns(block: &Layer, stored: &[u8], first_column: usize, order: &[usize], out: &mut [f64]) {
     let dtype = block.dtype();
-    let row_bytes = block.row_bytes();
-    let samples = split.train.len() + split.test.len();
-    let columns = out.len() / samples;
-    let from_first_column = &stored[first_column * dtype.bytes()..];
-
-    let mut decoded = [0.0; COLUMNS_AT_ONCE];
-    for (position, &sample) in split.train.iter().chain(&*split.test).enumerate() {
-        // The last columns may be fewer. What is decoded beyond them is not used.
-        dtype.decode(&from_first_column[sample * row_bytes..], &mut decoded);
-        for (column, &value) in decoded[..columns].iter().enumerate() {
-            out[column * samples + position] = value;
+    let width = block.features();
+    for (chunk, samples) in order.chunks(ROWS_AT_ONCE).enumerate() {
+        for (column, target) in (first_column..).zip(out.chunks_exact_mut(order.len())) {
+            let indices = samples.iter().map(|sample| sample * width + column);
+            let values = &mut target[chunk * ROWS_AT_ONCE..];
+            // The loop is quick only if the size of its type is a constant.
+            match dtype {
+                Dtype::F64 => gather::<8>(dtype, stored, indices, values),
+                Dtype::F32 => gather::<4>(dtype, stored, indices, values),
+                Dtype::F16 | Dtype::Bf16 => gather::<2>(dtype, stored, indices, values),
+            }
         }
+    }
+}
+
+/// Decodes the values at some `indices`. Each has this many `BYTES`.
+#[inline(always)]
+fn gather<const BYTES: usize>(
+    dtype: Dtype,
+    stored: &[u8],
+    indices: impl Iterator<Item = usize>,
+    out: &mut [f64],
+) {
+    let (stored_values, _) = stored.as_chunks::<BYTES>();
+    for (value, index) in out.iter_mut().zip(indices) {
+        dtype.decode(&stored_values[index], slice::from_mut(value));
     }
 }
 
@@ -151,9 +168,9 @@ mod tests {
     fn each_side_is_centred_and_the_training_side_has_length_one() {
         let column = [10.0, 20.0, 1.0, 3.0, 1.0, 3.0];
         let factor = |target: usize| 2f64.powi(target as i32);
-        let block = Array2::from_shape_fn((6, 11), |(row, target)| column[row] * factor(target));
+        let block = Array2::from_shape_fn((6, 19), |(row, target)| column[row] * factor(target));
         let targets = first_two_held_out(block);
-        for target in 0..11 {
+        for target in 0..19 {
             assert_eq!(targets.train(target), [-0.5, 0.5, -0.5, 0.5]);
             assert_eq!(
                 targets.test(target),
