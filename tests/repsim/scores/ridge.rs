@@ -242,6 +242,33 @@ fn many_targets_stay_within_the_budget() {
     assert_within(&first_copy - &last_copy, 1e-6, "equal targets");
 }
 
+#[test]
+fn folds_in_parallel_have_the_bits_of_folds_in_turn() {
+    // The first zoo has several blocks of training rows. The second has a predictor in each space.
+    for (samples, widths) in [(1400, [40, 7]), (150, [200, 60])] {
+        let sandbox = Sandbox::with_zoo(samples, &widths);
+        let line = "score zoo -m ridge --device cpu --precision f64";
+        sandbox.ok(&format!("{line} --threads 1 --out in-turn"));
+        sandbox.ok(&format!("{line} --threads 5 --out parallel"));
+        sandbox.ok(&format!(
+            "{line} --threads 5 {} --out tight",
+            memory_with_room(16)
+        ));
+        assert_eq!(sandbox.bits("in-turn"), sandbox.bits("parallel"));
+        assert_eq!(sandbox.bits("in-turn"), sandbox.bits("tight"));
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn folds_in_parallel_stay_within_the_budget() {
+    // Ten of this predictor's folds would not fit at once.
+    let sandbox = Sandbox::with_zoo(1000, &[500]);
+    sandbox.write("voxels.npy", npy(single(&noise(2, 1000, 200)).view()));
+    let peak = sandbox.peak_mib("score zoo --against voxels.npy -m ridge --folds 10 --threads 10 --memory 220MiB --device cpu --out out");
+    assert!(peak <= 220, "{peak} MiB");
+}
+
 /// A layer with one more column of noise for each of `sizes`, scaled by that size.
 fn with_massive_columns(plain: &Array2<f64>, sizes: &[f64]) -> Array2<f64> {
     let columns = noise(4, plain.nrows(), sizes.len()) * ndarray::aview1(sizes);
