@@ -1,5 +1,5 @@
-//! A layer's standardised columns: those that vary, each with mean 0 and length 1. The spill file has them in
-//! blocks, so that a measure can take a few columns of every sample at a time.
+//! Blocks of a layer's standardised columns, so that a measure can take a few columns of every sample at a time. A spill
+//! file has the columns that vary, each with mean 0 and length 1.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::request::DeviceKind;
 pub const LENGTH: f64 = 8192.0;
 
 /// Writes and reads the spill files of standardised columns.
-pub struct Columns;
+pub struct SpilledColumns;
 
 /// Some of a layer's standardised columns.
 pub struct Block<'a> {
@@ -190,7 +190,7 @@ impl UnfinishedBlock {
     }
 }
 
-impl Columns {
+impl SpilledColumns {
     /// The kind of the spill files.
     pub const NAME: &'static str = "columns";
 
@@ -268,14 +268,14 @@ impl Columns {
     }
 }
 
-impl LayerRequirements for Columns {
+impl LayerRequirements for SpilledColumns {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
         layer.varying_survey_in_any_range()?;
         Ok(())
     }
 }
 
-impl PreparationCost for Columns {
+impl PreparationCost for SpilledColumns {
     fn needs(&self, plan: &Plan) -> Needs {
         /// A [`Block`] has an index, a shift and a scale for each column. A fourth word covers the rest of
         /// it.

@@ -3,7 +3,7 @@
 
 use repsim_core::{Error, Recipe, Result, RowNorm, Survey, Undefined};
 
-use super::columns::{Block, Columns, LENGTH, block_width};
+use super::columns::{Block, LENGTH, SpilledColumns, block_width};
 use super::factors::product_scratch;
 use super::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
 use crate::plan::{Needs, Plan};
@@ -80,7 +80,7 @@ fn whole_block<'a>(context: &Context<'a>, layer: usize) -> Result<Block<'a>> {
 
 impl LayerRequirements for StandardColumns {
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        Columns.admit(layer)
+        SpilledColumns.admit(layer)
     }
 }
 
@@ -91,7 +91,7 @@ impl PreparationCost for StandardColumns {
         /// The reduced values, and about as much for the list of the pairs that they belong to.
         const REDUCED_BYTES: usize = 2 * MOST_REDUCED_VALUES * size_of::<f64>();
 
-        let in_blocks = Columns.needs(plan);
+        let in_blocks = SpilledColumns.needs(plan);
         let columns_of = |layer: usize| plan.shape.features[layer] as f64;
         let layers = 0..plan.shape.layers();
         let spilled_columns: f64 = layers
@@ -111,14 +111,14 @@ impl PreparationCost for StandardColumns {
     }
 
     fn pair_flops(&self, plan: &Plan, a: usize, b: usize) -> f64 {
-        Columns.pair_flops(plan, a, b)
+        SpilledColumns.pair_flops(plan, a, b)
     }
 }
 
 impl Preparation for StandardColumns {
     type Ready<'a> = Vec<Block<'a>>;
 
-    const NAME: &'static str = Columns::NAME;
+    const NAME: &'static str = SpilledColumns::NAME;
 
     fn spill_kinds(&self, plan: &Plan, layer: usize) -> Vec<&'static str> {
         if is_whole(plan, layer) {
@@ -130,7 +130,7 @@ impl Preparation for StandardColumns {
 
     fn spill(&self, context: &Context, layers: &[usize]) -> Result<()> {
         for &layer in layers {
-            Columns.write(context, layer, context.budget.scratch / 2)?;
+            SpilledColumns.write(context, layer, context.budget.scratch / 2)?;
             context.step.advance(1.0);
         }
         Ok(())
@@ -140,7 +140,7 @@ impl Preparation for StandardColumns {
         if is_whole(context.plan, layer) {
             Ok(vec![whole_block(context, layer)?])
         } else {
-            Columns.read(context, layer)
+            SpilledColumns.read(context, layer)
         }
     }
 
@@ -149,6 +149,6 @@ impl Preparation for StandardColumns {
         _: &'a Context<'a>,
         layers: &[(&Vec<Block<'a>>, &Rows)],
     ) -> Result<Vec<Vec<Block<'a>>>> {
-        Ok(Columns.shuffled(layers))
+        Ok(SpilledColumns.shuffled(layers))
     }
 }

@@ -83,13 +83,18 @@ impl Dependence<'_> {
     /// Each fold's training and held-out rows.
     pub(crate) fn splits(&self) -> Result<Vec<Split>> {
         let folds = self.held_out()?;
-        // The units that the choice of a penalty leaves out: groups, the blocks of a time series, or single rows.
+        // The units that the choice of a penalty leaves out: groups, or the blocks of a time series.
         let groups = match self.groups() {
             Some(groups) => groups,
             None if self.is_time_series() && self.test_mask().is_none() => folds.clone(),
             // With a fixed test set the series is one group, whose training rows `split` cuts into blocks.
             None if self.is_time_series() => vec![Vec::from_iter(0..self.samples)],
-            None => (0..self.samples).map(|row| vec![row]).collect(),
+            None => {
+                let splits = folds
+                    .into_iter()
+                    .map(|test| split_single_rows(self.samples, test));
+                return Ok(splits.collect());
+            }
         };
         Ok(folds.into_iter().map(|test| split(&groups, test)).collect())
     }
@@ -111,6 +116,19 @@ fn folds_of_groups(groups: &[Vec<usize>], count: usize) -> Result<Vec<Vec<usize>
             Folds::FEWEST_SAMPLES
         ))),
         None => Ok(folds),
+    }
+}
+
+/// The split that holds out the ascending rows `test`, where each row is a group of its own.
+fn split_single_rows(samples: usize, test: Vec<usize>) -> Split {
+    let mut is_held_out = vec![false; samples];
+    for &row in &test {
+        is_held_out[row] = true;
+    }
+    Split {
+        train: (0..samples).filter(|&row| !is_held_out[row]).collect(),
+        test: test.into(),
+        group_sizes: Vec::new(),
     }
 }
 

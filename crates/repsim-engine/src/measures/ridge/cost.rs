@@ -8,7 +8,7 @@ use super::sizes::FoldSizes;
 use super::{decompose, leave_group_out, penalties, solve};
 use crate::plan::{Needs, Plan};
 use crate::prepare::PreparationCost;
-use crate::prepare::columns::{Columns, block_width};
+use crate::prepare::columns::{SpilledColumns, block_width};
 use crate::prepare::factors::product_scratch;
 use crate::request::DeviceKind;
 
@@ -25,7 +25,7 @@ pub fn needs(plan: &Plan, sizes: &FoldSizes) -> Needs {
     const LOADED_PREDICTORS: u64 = 4;
 
     // The targets are the standardised columns of the predicted layers.
-    let target_needs = Columns.needs(plan);
+    let target_needs = SpilledColumns.needs(plan);
     let most_rank = most_rank(plan, sizes);
 
     // A quarter of the scratch memory goes to the products, so the decomposition itself must fit in three quarters.

@@ -16,7 +16,7 @@ use super::sizes::FoldSizes;
 use super::spill::{self, FoldFiles};
 use super::{cost, decompose};
 use crate::plan::{Needs, Plan};
-use crate::prepare::columns::{Block, Columns};
+use crate::prepare::columns::{Block, SpilledColumns};
 use crate::prepare::promotion::far_rows;
 use crate::prepare::{Context, LayerRequirements, Preparation, PreparationCost, Rows, Surveyed};
 
@@ -69,7 +69,7 @@ impl RidgeFolds {
         }
         if is_predicted(plan, layer) {
             let column_scratch = scratch / 2;
-            Columns.write(context, layer, column_scratch)?;
+            SpilledColumns.write(context, layer, column_scratch)?;
         }
         context.step.advance(1.0);
         Ok(())
@@ -107,7 +107,7 @@ impl LayerRequirements for RidgeFolds {
     }
 
     fn admit(&self, layer: Surveyed) -> Result<(), Undefined> {
-        Columns.admit(layer)
+        SpilledColumns.admit(layer)
     }
 }
 
@@ -140,7 +140,7 @@ impl Preparation for RidgeFolds {
             }
         }
         if is_predicted(plan, layer) {
-            kinds.push(Columns::NAME);
+            kinds.push(SpilledColumns::NAME);
         }
         kinds
     }
@@ -150,7 +150,7 @@ impl Preparation for RidgeFolds {
         let plan = context.plan;
         let scratch = context.budget.scratch;
         let decomposition_bytes = cost::decomposition_bytes(plan, self.sizes(plan));
-        let bytes_per_layer = (2 * decomposition_bytes).max(Columns.needs(plan).scratch);
+        let bytes_per_layer = (2 * decomposition_bytes).max(SpilledColumns.needs(plan).scratch);
         let most_layers = rayon::current_num_threads().min(layers.len());
         let layers_at_once = ((scratch / bytes_per_layer) as usize).min(most_layers).max(1);
 
@@ -172,7 +172,7 @@ impl Preparation for RidgeFolds {
             let host_backend = || host::backend(context.plan.request.precision, shares.scratch_per_task);
             let folds = self.read_folds(context, layer)?;
             let target_blocks = if is_predicted(plan, layer) {
-                Columns.read(context, layer)?
+                SpilledColumns.read(context, layer)?
             } else {
                 Vec::new()
             };
@@ -196,7 +196,7 @@ impl Preparation for RidgeFolds {
             .iter()
             .map(|&(layer, permutation)| (&layer.target_blocks, permutation))
             .collect();
-        let shuffled_blocks = Columns.shuffled(&blocks_and_permutations);
+        let shuffled_blocks = SpilledColumns.shuffled(&blocks_and_permutations);
 
         let mut shuffled = Vec::with_capacity(layers.len());
         for (target_blocks, (layer, _)) in shuffled_blocks.into_iter().zip(layers) {
