@@ -188,7 +188,7 @@ fn assert_finishes_in_short_attempts(measure: Measure, bootstrap: Option<Bootstr
 
     // The count of reads starts when a stage does.
     let budget = reads_left.clone();
-    let ration: repsim_engine::Notify = Arc::new(move |event| {
+    let ration: repsim_core::Notify = Arc::new(move |event| {
         if let Event::Progress {
             step: "preparing" | "scoring",
             share: 0.0,
