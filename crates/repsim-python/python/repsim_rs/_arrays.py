@@ -16,7 +16,7 @@ PLAIN_DTYPES = frozenset(map(np.dtype, (np.float16, np.float32, np.float64)))
 
 
 def is_plain_array(values: Any) -> bool:
-    """Whether the native module takes this as it is. Most inputs are such, and need no look at other packages' types."""
+    """Whether the native module takes this as it is. Most inputs are such, and need no look at other types."""
     return type(values) is np.ndarray and values.dtype in PLAIN_DTYPES and values.flags.aligned
 
 

@@ -130,7 +130,9 @@ def compare(
     converter = Converter(options)
     x_tree = _tree_of_one_layer("X", X, converter)
     y_tree = _tree_of_one_layer("Y", Y, converter)
-    settings = settings_json(with_device_of_arrays(options, converter.gpu_arrays) | {"measures": [measure], "is_one_pair": True})
+    settings = settings_json(
+        with_device_of_arrays(options, converter.gpu_arrays) | {"measures": [measure], "is_one_pair": True}
+    )
     no_folder = None
     no_progress = None
     run = NativeRun.of(_native.score(x_tree, y_tree, no_folder, settings, no_progress))

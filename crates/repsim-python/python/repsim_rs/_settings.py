@@ -82,7 +82,7 @@ def axis_declarations(axes: Axes) -> list[str]:
 
 
 def settings_json(options: Mapping[str, Any]) -> str:
-    """A call's keywords for the native module. One that is None or a plain default is left out, and gets its default."""
+    """A call's keywords for the native module. One that is None or a plain default is left out, for its default."""
     settings = {
         name: _converted(name, value)
         for name, value in options.items()
