@@ -3,6 +3,7 @@
 //! Two integers take the place of one f32, so a panel of them has the usual layout, and the kernel loads them as usual.
 //! Only the multiplication differs: it adds the two products of each lane's pair to a 32-bit sum.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::vector::Vector;
@@ -11,8 +12,68 @@ use super::vector::Vector;
 #[derive(Clone, Copy)]
 pub struct Pairs<V, const FUSED: bool>(V);
 
+/// Defines a function that adds the products of `a` and `b` to `sums`, by the given instructions. With intrinsics, the
+/// compiler would split a fused instruction in two, and reorder the integer sums until they no longer fit the registers.
+macro_rules! multiply_and_add {
+    ($name:ident, $features:literal, $vector:ty, $class:ident, [$($instruction:literal),*] $(, $temporary:ident)?) => {
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn $name(mut sums: $vector, a: $vector, b: $vector) -> $vector {
+            // SAFETY: this function has the instructions, which touch only these registers.
+            unsafe {
+                asm!(
+                    $($instruction,)*
+                    sums = inout($class) sums,
+                    a = in($class) a,
+                    b = in($class) b,
+                    $($temporary = out($class) _,)?
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+    };
+}
+
+multiply_and_add!(
+    avx512_vnni,
+    "avx512f,avx512vnni",
+    __m512i,
+    zmm_reg,
+    ["vpdpwssd {sums}, {a}, {b}"]
+);
+multiply_and_add!(
+    avx_vnni,
+    "avx2,avxvnni",
+    __m256i,
+    ymm_reg,
+    ["{{vex}} vpdpwssd {sums}, {a}, {b}"]
+);
+multiply_and_add!(
+    avx512_in_two_steps,
+    "avx512f,avx512bw",
+    __m512i,
+    zmm_reg,
+    [
+        "vpmaddwd {products}, {a}, {b}",
+        "vpaddd {sums}, {sums}, {products}"
+    ],
+    products
+);
+multiply_and_add!(
+    avx2_in_two_steps,
+    "avx2",
+    __m256i,
+    ymm_reg,
+    [
+        "vpmaddwd {products}, {a}, {b}",
+        "vpaddd {sums}, {sums}, {products}"
+    ],
+    products
+);
+
 macro_rules! impl_pairs {
-    ($floats:ty, $integers:ty, fused: $fused:expr, products: $products:expr, add: $add:expr, convert: $convert:expr, times: $times:expr) => {
+    ($floats:ty, $integers:ty, fused: $fused:expr, unfused: $unfused:expr, convert: $convert:expr, times: $times:expr) => {
         #[allow(unsafe_op_in_unsafe_fn)]
         impl<const FUSED: bool> Vector for Pairs<$floats, FUSED> {
             type Scalar = f32;
@@ -50,7 +111,7 @@ macro_rules! impl_pairs {
                 let sums = if FUSED {
                     $fused(sums, a, b)
                 } else {
-                    $add(sums, $products(a, b))
+                    $unfused(sums, a, b)
                 };
                 Self(std::mem::transmute::<$integers, $floats>(sums))
             }
@@ -67,17 +128,15 @@ macro_rules! impl_pairs {
 
 impl_pairs!(
     __m512, __m512i,
-    fused: _mm512_dpwssd_epi32,
-    products: _mm512_madd_epi16,
-    add: _mm512_add_epi32,
+    fused: avx512_vnni,
+    unfused: avx512_in_two_steps,
     convert: _mm512_cvtepi32_ps,
     times: _mm512_mul_ps
 );
 impl_pairs!(
     __m256, __m256i,
-    fused: _mm256_dpwssd_avx_epi32,
-    products: _mm256_madd_epi16,
-    add: _mm256_add_epi32,
+    fused: avx_vnni,
+    unfused: avx2_in_two_steps,
     convert: _mm256_cvtepi32_ps,
     times: _mm256_mul_ps
 );
