@@ -29,11 +29,13 @@ pub struct Options {
     pub(crate) subjects: bool,
     pub(crate) tile: Option<usize>,
     seed: Option<u64>,
-    watcher: Option<Callback<dyn Fn(&Event) + Send + Sync>>,
+    watcher: Option<Callback<Watcher>>,
     stop: Option<Arc<AtomicBool>>,
     while_waiting: Option<Callback<dyn Fn() + Send + Sync>>,
     checkpoint_every: Option<Duration>,
 }
+
+type Watcher = dyn Fn(&Event) + Send + Sync;
 
 /// A function that the caller has given. `AssertUnwindSafe` keeps [`Options`] usable within `catch_unwind`.
 struct Callback<F: ?Sized>(AssertUnwindSafe<Arc<F>>);
