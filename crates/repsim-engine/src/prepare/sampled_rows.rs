@@ -52,11 +52,10 @@ pub fn normalised(layer: &Layer, sampled_values: &[f64], norm: RowNorm) -> Vec<V
     )
 }
 
-/// The squared distances between the sampled rows, after the survey's scale.
-pub fn squared_distances(layer: &Layer, sampled_values: &[f64], norm: RowNorm, survey: &Survey) -> Vec<f64> {
-    let rows = normalised(layer, sampled_values, norm);
+/// The squared distances between [`normalised`] rows, after the survey's scale.
+pub fn squared_distances(rows: &[Vec<f64>], survey: &Survey) -> Vec<f64> {
     map_pairs(
-        &rows,
+        rows,
         #[inline(always)]
         |u, v| squared_distance(u, v, survey.scale),
     )

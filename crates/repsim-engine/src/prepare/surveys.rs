@@ -133,10 +133,10 @@ impl Surveys {
                     return Ok(None);
                 };
                 let source = &layers[key.layer];
-                let rows = stratified_indices(source.samples(), integer_products::SAMPLED_ROWS);
-                let squares =
-                    sampled_rows::squared_distances(source, &source.pick_rows(&rows)?, key.norm, survey);
-                Ok(integer_products::suit_values(survey, &squares, rows.len()).then_some(key))
+                let indices = stratified_indices(source.samples(), integer_products::SAMPLED_ROWS);
+                let rows = sampled_rows::normalised(source, &source.pick_rows(&indices)?, key.norm);
+                let squares = sampled_rows::squared_distances(&rows, survey);
+                Ok(integer_products::suit_values(survey, &rows, &squares).then_some(key))
             });
             let suiting: Vec<Option<Key>> = suiting.collect::<Result<_>>()?;
             self.integer_layers.extend(suiting.into_iter().flatten());
@@ -157,7 +157,8 @@ impl Surveys {
             let sampled_values = backend
                 .pick_rows(&[source], &sampled_rows::indices(source))?
                 .concat();
-            let squares = sampled_rows::squared_distances(source, &sampled_values, key.norm, survey);
+            let rows = sampled_rows::normalised(source, &sampled_values, key.norm);
+            let squares = sampled_rows::squared_distances(&rows, survey);
             if are_nearly_equal(&squares, precision, source.features()) {
                 self.equidistant.insert(key);
             }
