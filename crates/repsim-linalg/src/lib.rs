@@ -28,6 +28,7 @@ fn stoppably<R: Send + 'static>(
 ) -> Result<R> {
     const LARGEST_QUICK_SIZE: usize = 600;
 
+    stop::check()?;
     if size <= LARGEST_QUICK_SIZE {
         decompose()
     } else {

@@ -71,3 +71,30 @@ fn the_unitary_factor_is_the_best_rotation() {
         assert_close((&rotation * &x).sum(), nuclear_norm_of(&x));
     }
 }
+
+/// LAPACK's decompositions always run to their end.
+#[cfg(not(feature = "lapack"))]
+#[test]
+fn a_long_decomposition_of_a_stopped_run_fails_as_interrupted() {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicBool;
+
+    use repsim_core::ErrorKind;
+    use repsim_core::stop::PoolStop;
+
+    const SIZE: usize = 601;
+
+    let stop = PoolStop::default();
+    stop.attach_to_this_thread();
+    stop.follow(Arc::new(AtomicBool::new(true)));
+
+    let matrix = Array2::eye(SIZE);
+    let errors = [
+        eigen(matrix.view()).err(),
+        singular_values(matrix.view()).err(),
+        unitary_factor(matrix.view()).err(),
+        gram_factor(matrix, SIZE).err(),
+    ];
+    let kinds = errors.map(|error| error.map(|error| error.kind()));
+    assert_eq!(kinds, [Some(ErrorKind::Interrupted); 4]);
+}
