@@ -332,3 +332,6 @@ impl<'a, T: Real> Products<'a, T> {
 fn needed_entries([x, y]: [usize; 2]) -> Keep {
     if x == y { Keep::LOWER_TRIANGLE } else { Keep::All }
 }
+
+#[cfg(test)]
+mod tests;
