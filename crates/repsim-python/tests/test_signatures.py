@@ -11,7 +11,7 @@ import pytest
 import repsim_rs as rs
 from helpers import CHECKOUT
 from matplotlib.figure import Figure
-from repsim_rs import _native
+from repsim_rs import _native, _settings
 
 X = np.random.default_rng(0).normal(size=(40, 5))
 Y = np.tanh(X)
@@ -93,7 +93,12 @@ def test_prosembles_functions_have_the_keywords_of_the_hardware(function):
     assert keyword_only == HARDWARE <= native_settings()
 
 
-@pytest.mark.parametrize("function", [rs.compare, *SHESHA_FUNCTIONS, *MATRIX_FUNCTIONS])
+def test_matrix_has_the_keywords_of_the_hardware_and_of_the_kernels():
+    of_kernels = {"sigma", "sigmas", "relevances", "omega"}
+    assert set(parameters(rs.matrix)) == HARDWARE | of_kernels | {"kind", "X", "W"}
+
+
+@pytest.mark.parametrize("function", [rs.compare, rs.matrix, *SHESHA_FUNCTIONS, *MATRIX_FUNCTIONS])
 def test_a_keyword_has_one_type_and_one_default(function):
     of_score = parameters(rs.score)
     for name, parameter in parameters(function).items():
@@ -111,6 +116,26 @@ def test_the_defaults_are_those_of_the_native_module(options, tmp_path):
     *_, record = _native.score([tmp_path / "net.npz"], None, None, json.dumps(options), None)
     results = rs.score(tmp_path / "net.npz", out=tmp_path / "out", **options)
     assert results.run["plan"]["request"] == json.loads(record)["plan"]["request"]
+
+
+@pytest.mark.parametrize(("name", "plain_default"), _settings.PLAIN_DEFAULTS.items())
+def test_a_plain_default_is_that_of_the_signature(name, plain_default):
+    assert parameters(rs.score)[name].default is plain_default
+
+
+@pytest.mark.filterwarnings("ignore:.*end of the grid")
+@pytest.mark.parametrize(
+    "options", [{"measures": ["procrustes", "mutual-knn", "ridge"]}, {"measures": ["cka"], "bootstrap": 9}]
+)
+def test_leaving_the_plain_defaults_out_gives_the_same_record(options, monkeypatch):
+    def run():
+        return rs.score({"x": X, "y": Y}, seed=0, **options).run
+
+    left_out = run()
+    assert _settings.settings_json({"center": True}) == "{}"
+    monkeypatch.setattr(_settings, "PLAIN_DEFAULTS", {})
+    assert _settings.settings_json({"center": True}) == '{"center": true}'
+    assert run() == left_out
 
 
 @pytest.mark.parametrize("name", PUBLIC_FUNCTIONS)
