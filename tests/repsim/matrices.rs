@@ -1,7 +1,7 @@
 //! Distance and kernel matrices, from the library and from `repsim matrix`.
 
-use ndarray::{Array1, Array2, Array3, Axis, array};
-use repsim::{Device, Kind, Matrix, Metric, Precision};
+use ndarray::{Array1, Array2, Array3, Axis, array, s};
+use repsim::{Device, Float, Kind, Matrix, MatrixFiles, Metric, Options, Precision};
 use repsim_cpu::reference::matrix as reference;
 
 use crate::support::*;
@@ -117,6 +117,90 @@ fn a_small_budget_gives_the_same_matrix(device: Device) {
         let cut = read(&sandbox.path("cut.npy"));
         assert_within(whole - cut, 1e-6, flags);
     }
+}
+
+/// Asserts that the library's array, which the CPU fills in place, has the bits of the file, which is written from stacks.
+fn assert_in_place_like_the_file(case: &str, x: &Array2<f64>, w: Option<&Array2<f64>>) {
+    let sandbox = Sandbox::new();
+    sandbox.write("x.npy", npy(x.view()));
+    let mut files = MatrixFiles::new(sandbox.path("x.npy"), sandbox.path("out.npy"));
+    if let Some(w) = w {
+        sandbox.write("w.npy", npy(w.view()));
+        files.w = Some(sandbox.path("w.npy"));
+    }
+
+    for kind in Kind::all() {
+        let mut matrix = Matrix::new(kind);
+        if kind == Kind::ExponentialDistanceSquared {
+            matrix = matrix.omega(noise(9, x.ncols(), 3) / x.ncols() as f64);
+        }
+        let is_plain_distance = matches!(
+            kind,
+            Kind::SqEuclidean | Kind::Euclidean | Kind::Cosine | Kind::Correlation
+        );
+        for precision in Precision::ALL {
+            for is_condensed in [false, true] {
+                if is_condensed && (w.is_some() || !is_plain_distance) {
+                    continue;
+                }
+                let options = options(Device::Cpu, precision);
+                files.condensed = is_condensed;
+                files.write(&matrix, &options).unwrap();
+                // Only an array of the precision's type is filled in place.
+                let in_place = if precision == Precision::F64 {
+                    entries::<f64>(&matrix, x, w, is_condensed, &options)
+                } else {
+                    entries::<f32>(&matrix, x, w, is_condensed, &options)
+                };
+                let written = read(&files.out);
+                assert!(
+                    written
+                        .iter()
+                        .map(|entry| entry.to_bits())
+                        .eq(in_place.into_iter().map(f64::to_bits)),
+                    "{case}: {kind} at {precision}, condensed: {is_condensed}"
+                );
+            }
+        }
+    }
+}
+
+/// The entries of a matrix that the library has computed as `T`.
+fn entries<T: Float + Into<f64>>(
+    matrix: &Matrix,
+    x: &Array2<f64>,
+    w: Option<&Array2<f64>>,
+    is_condensed: bool,
+    options: &Options,
+) -> Vec<f64> {
+    let entries: Vec<T> = if is_condensed {
+        Vec::from_iter(repsim::condensed(matrix, x.view(), options).unwrap())
+    } else {
+        Vec::from_iter(repsim::matrix(matrix, x.view(), w.map(|w| w.view()), options).unwrap())
+    };
+    entries.into_iter().map(Into::into).collect()
+}
+
+#[test]
+fn a_matrix_in_place_has_the_bits_of_its_file() {
+    // At f16, this many features are multiplied in integers.
+    let x = noise(1, 301, 67);
+    assert_in_place_like_the_file("X alone", &x, None);
+    assert_in_place_like_the_file("X and W", &x, Some(&noise(2, 45, 67)));
+    assert_in_place_like_the_file("few features", &noise(3, 50, 3), None);
+}
+
+#[test]
+fn a_promoted_matrix_in_place_has_the_bits_of_its_file() {
+    let mut x = noise(1, 130, 9);
+    x.slice_mut(s![..5, ..]).mapv_inplace(|value| value + 1e7);
+    assert_in_place_like_the_file("far rows", &x, None);
+
+    // The distance between two far rows has its digits only if the matrix is promoted.
+    let options = options(Device::Cpu, Precision::F32);
+    let distances: Array1<f32> = repsim::condensed(&Kind::Euclidean.into(), x.view(), &options).unwrap();
+    let expected = reference::distances(Metric::Euclidean, x.view(), x.view())[(0, 1)];
+    assert_within([f64::from(distances[0]) - expected], 1e-6, "two far rows");
 }
 
 #[test]

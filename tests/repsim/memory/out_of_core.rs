@@ -2,7 +2,7 @@
 #![cfg(target_os = "linux")]
 
 use ndarray::Array2;
-use repsim::{Device, Measure, Precision};
+use repsim::{Device, Measure, Precision, Run, Zoo};
 
 use crate::support::*;
 
@@ -198,4 +198,38 @@ fn shuffles_of_tied_neighbours_stay_within_the_budget() {
         memory_with_room(room_mib)
     ));
     assert!(peak <= ALLOWANCE_MIB + room_mib, "{peak} MiB");
+}
+
+#[test]
+fn a_small_budget_still_plans_cka_of_many_samples_in_feature_space() {
+    const SAMPLES: usize = 20_000;
+
+    let x = Array2::<f32>::zeros((SAMPLES, 768));
+    let y = Array2::<f32>::zeros((SAMPLES, 16));
+    let sandbox = Sandbox::new();
+    sandbox.write("x.npy", npy(x.view()));
+    sandbox.write("y.npy", npy(y.view()));
+    let zoo = Zoo::builder()
+        .files([sandbox.path("x.npy")])
+        .against_files([sandbox.path("y.npy")])
+        .open()
+        .unwrap();
+    let forecast_flops = |gram_route: bool| {
+        let options = options(Device::Cpu, Precision::F32).memory(64 << 20);
+        let run = Run::new(&zoo)
+            .measures([Measure::Cka])
+            .options(options.gram_route(gram_route))
+            .out(sandbox.path(&format!("gram-route-{gram_route}")));
+        run.plan().unwrap().forecast().flops
+    };
+
+    // XᵀX, XᵀY and YᵀY, and then half of each Gram matrix.
+    let in_feature_space = (2 * SAMPLES * (768 * 768 + 768 * 16 + 16 * 16)) as f64;
+    let by_tiles = (SAMPLES * SAMPLES * (768 + 16)) as f64;
+    assert_within(
+        [forecast_flops(false) / in_feature_space - 1.0],
+        0.05,
+        "feature space",
+    );
+    assert_within([forecast_flops(true) / by_tiles - 1.0], 0.05, "tiles");
 }

@@ -2,6 +2,7 @@
 
 mod degenerate_layers;
 mod extreme_values;
+mod integer_products;
 mod invariances;
 mod neighbours;
 mod parity;
@@ -11,4 +12,5 @@ mod ridge;
 mod several_neighbor_counts;
 mod shape_measures;
 mod shuffled_neighbours;
+mod soft_match;
 mod ties;

@@ -1,8 +1,9 @@
 //! `procrustes` and `angular-shape`.
 
-use ndarray::s;
-use repsim::{By, Device, Measure, Precision, Results, Rule};
-use repsim_cpu::reference;
+use ndarray::{Array1, Array2, s};
+use repsim::{Bootstrap, By, Device, IntervalMethod, Measure, Precision, Results, Rule};
+use repsim_cpu::reference::{self, Pair};
+use repsim_engine::{resample_weights, resampled_rows};
 
 use crate::support::*;
 
@@ -42,6 +43,67 @@ fn procrustes_options_and_widths_follow_the_definition(device: Device) {
                 tolerance,
                 format!("{center} {scale} {precision}"),
             );
+        }
+    }
+}
+
+/// Asserts that a score and its jackknife are those of the reference, at every precision.
+fn assert_procrustes_and_its_resamples_are_accurate(case: &str, x: &Array2<f64>, y: &Array2<f64>) {
+    const RESAMPLES: usize = 20;
+    const SEED: u64 = 1;
+
+    let mut pair = Pair::new(Measure::Procrustes, x.view(), y.view());
+    let expected = pair.score();
+    let all_weights = resample_weights(IntervalMethod::Jackknife, SEED, x.nrows(), 0..RESAMPLES);
+    let resampled_scores = Array1::from_iter(all_weights.chunks(x.nrows()).map(|weights| {
+        pair.rows = resampled_rows(weights);
+        pair.score()
+    }));
+    let expected_mean = resampled_scores.mean().unwrap();
+    let expected_std = resampled_scores.std(0.0) * ((RESAMPLES - 1) as f64).sqrt();
+
+    for precision in Precision::ALL {
+        let options = options(Device::Cpu, precision).bootstrap(Bootstrap::new(RESAMPLES).seed(SEED));
+        let score = compare_as_read(
+            independent_rows(),
+            x.view(),
+            y.view(),
+            Measure::Procrustes,
+            &options,
+        );
+        let interval = score.interval.unwrap();
+        let errors = [
+            score.value - expected,
+            interval.mean - expected_mean,
+            interval.std - expected_std,
+        ];
+        let tolerance = score_tolerance(Measure::Procrustes, precision);
+        assert_within(errors, tolerance, format!("{case} at {precision}"));
+    }
+}
+
+/// The Gram matrix of such a layer is taken in f32 for the fewer samples, and in integers for the more.
+#[test]
+fn a_well_conditioned_wide_layer_keeps_its_tolerance() {
+    for samples in [130, 200] {
+        let [wide, narrow] = related(3, samples, &[601, 12]).try_into().unwrap();
+        assert_procrustes_and_its_resamples_are_accurate(&format!("{samples} samples"), &wide, &narrow);
+    }
+}
+
+/// The root of a Gram matrix's rounding error is far beyond the tolerance, so these layers need theirs in f64.
+#[test]
+fn a_wide_layer_without_full_rank_keeps_its_tolerance() {
+    for samples in [130, 200] {
+        let [wide, narrow] = related(3, samples, &[301, 12]).try_into().unwrap();
+        let low_rank = noise(4, samples, 3).dot(&noise(5, 3, 301));
+        for (case, x) in [
+            ("nearly low rank", &low_rank + 1e-4 * &wide),
+            ("low rank", low_rank),
+            ("one repeated row", repeating(&wide, samples - 1)),
+            ("few distinct rows", repeating(&wide, 5)),
+        ] {
+            assert_procrustes_and_its_resamples_are_accurate(&format!("{case} of {samples}"), &x, &narrow);
         }
     }
 }
