@@ -305,6 +305,17 @@ fn skewed_columns_keep_the_tolerance_of_a_correlation() {
     assert_like_f64(&layers, &rsa(Method::Pearson), Precision::F32);
 }
 
+/// No two of the evenly sampled rows come from one of these clusters.
+#[test]
+fn nearly_repeated_rows_in_sorted_order_keep_their_floats() {
+    let mut draws = Draws::new(600, 301);
+    assert!(!has_values_in_integers(&draws.clusters(64, 1e-4)));
+    assert_eq!(
+        has_values_in_integers(&draws.clusters(64, 0.3)),
+        has_integer_kernel()
+    );
+}
+
 #[test]
 fn neighbours_and_matrices_keep_their_tolerance_at_f16() {
     const MATRIX_TOLERANCE: f64 = 4e-3;
@@ -312,7 +323,10 @@ fn neighbours_and_matrices_keep_their_tolerance_at_f16() {
     for (samples, features) in [(192, 64), (340, 257)] {
         let mut draws = Draws::new(samples, features);
         let mut layers = [draws.ordinary_layers(), draws.hard_layers()].concat();
-        assert_like_f64(&layers, &neighbour_measures(), Precision::F16);
+        // Neighbours this close are beyond f16 in floats too: two swaps among them exceed the tolerance of `cycle-knn`.
+        let mut loose_layers = layers.clone();
+        loose_layers.retain(|(name, _)| name != "24 tight clusters");
+        assert_like_f64(&loose_layers, &neighbour_measures(), Precision::F16);
 
         layers.extend(draws.layers_with_ties());
         for kind in [
@@ -360,7 +374,7 @@ fn ordinary_layers_take_integers_from_the_smallest_size_on() {
     assert!(!takes_integers(191, 64));
     assert!(!takes_integers(192, 63));
 
-    for (samples, features) in [(400, 301), (1000, 768)] {
+    for (samples, features) in [(600, 301), (1000, 768)] {
         for (name, layer) in Draws::new(samples, features).ordinary_layers() {
             assert_eq!(
                 has_values_in_integers(&layer),

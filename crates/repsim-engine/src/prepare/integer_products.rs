@@ -46,6 +46,7 @@ pub fn suit_values(survey: &Survey, rows: &[Vec<f64>], squares: &[f64]) -> bool 
     suit_size(survey.squared_norms.len(), survey.shift.len())
         && has_no_outlier_or_close_pair(survey, squares)
         && has_no_tight_clusters(survey, squares)
+        && has_few_near_repeats(survey)
         && is_precise_enough(survey, rows, u_centred_spread(squares, rows.len()))
 }
 
@@ -98,6 +99,20 @@ fn has_no_tight_clusters(survey: &Survey, squares: &[f64]) -> bool {
     let cluster_square = CLUSTER_SHARE * 2.0 * mean_squared_norm(survey);
     let pairs_in_clusters = squares.iter().filter(|&&square| square < cluster_square);
     3 * pairs_in_clusters.count() < squares.len()
+}
+
+/// Whether few rows nearly equal the row before them. The evenly sampled rows miss such rows if those are sorted by
+/// their groups. Their errors do not average out, and their distances are mostly rounding.
+fn has_few_near_repeats(survey: &Survey) -> bool {
+    /// Two rows are near if their probes differ by less than this share of a typical norm. About 1 in 300 unrelated
+    /// rows do.
+    const NEAR_SHARE: f64 = 3e-3;
+    const ROWS_PER_REPEAT: usize = 20;
+
+    let near_gap = NEAR_SHARE * mean_squared_norm(survey).sqrt();
+    let gaps = survey.probes.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+    let near_repeats = gaps.filter(|&gap| 0.0 < gap && gap < near_gap).count();
+    ROWS_PER_REPEAT * near_repeats < survey.probes.len()
 }
 
 /// Whether the errors of the squared distances are small beside this `spread` of the squared distances.
