@@ -83,9 +83,9 @@ def test_a_gaussian_takes_its_bandwidths_and_relevances():
     ("kind", "options", "words"),
     [
         ("manhattan", {}, "unknown kind"),
-        ("gram", {"sigma": 1.0}, "does not take sigma"),
+        ("gram", {"sigma": 1.0}, "does not take `sigma`"),
         ("gram", {"W": W[:, :5]}, "5 features"),
-        ("exponential-distance-squared", {}, "needs omega"),
+        ("exponential-distance-squared", {}, "needs `omega`"),
     ],
 )
 def test_a_wrong_argument_is_named(kind, options, words):

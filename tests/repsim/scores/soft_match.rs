@@ -67,7 +67,7 @@ fn whole_layers_and_layers_in_blocks_have_the_same_scores() {
 
     let sandbox = Sandbox::new();
     let score_within = |memory: u64| {
-        let options = options(Device::Cpu, Precision::F32).permutations(Permutations::new(9));
+        let options = options(Device::Cpu, Precision::F32).permutations(Permutations::new(9).seed(1));
         let run = Run::new(&zoo)
             .measures([Measure::SoftMatch])
             .options(options.memory(memory))
