@@ -96,7 +96,9 @@ def soft_match(layers: Layers) -> Values:
     if layers.count == 2 and layers.is_long:
         x, y = map(Columns, layers.plain())
         lengths = np.sqrt(np.outer(x.centred_squared_lengths(), y.centred_squared_lengths()))
-        return of_pair(mean_best_match(x.centred_product(y) / lengths))
+        correlations = x.centred_product(y)
+        correlations /= lengths
+        return of_pair(mean_best_match(correlations))
 
     standardised = list(layers.centred())
     for layer in standardised:

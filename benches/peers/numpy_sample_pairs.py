@@ -81,7 +81,7 @@ def blocks_with(matrix: Values, per_row: Values) -> Iterator[tuple[Values, Value
 
 def write_half_squared_distances(layer: Values, out: Values) -> Values:
     np.matmul(layer, layer.T, out=out)
-    half_squared_norms = out.diagonal() / 2
+    half_squared_norms = out.diagonal() / np.float32(2)
     for block, of_rows in blocks_with(out, half_squared_norms):
         np.subtract(half_squared_norms, block, out=block)
         block += of_rows[:, None]

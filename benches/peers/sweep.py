@@ -134,7 +134,7 @@ class Trial:
         task = self.case.task
 
         def run(*words: object) -> bytes:
-            command = [self.binaries / "repsim", "--quiet", *map(str, words)]
+            command = [str(self.binaries / "repsim"), "--quiet", *map(str, words)]
             return subprocess.run(command, capture_output=True, check=True).stdout
 
         if self.case.is_matrix:

@@ -226,7 +226,7 @@ fn exact_squared_distances<T: Real>(
     let left_strip = left.panel.strip_of(i);
     let right_strip = right.panel.strip_of(j);
     let mut totals = [0.0; STRIP];
-    if left.holds_pairs {
+    if left.is_i16 {
         let mut runs = [[[0.0; STRIP]; RUN_FEATURES]; 2];
         let [left_run, right_run] = &mut runs;
         for (left, right) in left_strip

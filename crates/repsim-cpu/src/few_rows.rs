@@ -10,14 +10,14 @@ use repsim_core::{Result, Slots};
 use crate::buffer::Buffer;
 use crate::multiplier::CHUNK;
 use crate::real::{Real, round_to_half};
-use crate::simd::{RUN, STRIP};
+use crate::simd::{STRIP, TERMS_PER_SUM};
 use crate::{Cpu, Stack};
 
 /// With more rows, the kernel is quicker.
 const MOST_ROWS: usize = 4;
 
 /// The columns of the stack that are multiplied at once.
-const SPAN: usize = STRIP * RUN;
+const SPAN: usize = STRIP * TERMS_PER_SUM;
 
 /// Whether [`add_products`] is the better way. It needs fused multiply-adds to match the kernel.
 pub fn suits(cpu: &Cpu, stack: &Stack) -> bool {
@@ -48,7 +48,11 @@ pub fn add_products<T: Real>(
                         padded[len..].fill(T::ZERO);
                         values = padded;
                     }
-                    T::interleave(cpu.isa, &std::array::from_fn(|run| &values[run * RUN..]), strip);
+                    T::interleave(
+                        cpu.isa,
+                        &std::array::from_fn(|run| &values[run * TERMS_PER_SUM..]),
+                        strip,
+                    );
                 }
                 if needs_rounding {
                     round_to_half(packed);
@@ -56,7 +60,7 @@ pub fn add_products<T: Real>(
 
                 for (sum, &(a, b)) in sums.iter_mut().zip(&pairs) {
                     let by_run = run_products(&packed[a * SPAN..][..SPAN], &packed[b * SPAN..][..SPAN]);
-                    for runs_of_chunk in by_run.chunks_exact(CHUNK / RUN) {
+                    for runs_of_chunk in by_run.chunks_exact(CHUNK / TERMS_PER_SUM) {
                         *sum += runs_of_chunk
                             .iter()
                             .fold(T::ZERO, |total, &run| total + run)

@@ -15,7 +15,7 @@ use crate::simd::Keep;
 pub fn gram<T: Real>(cpu: &Cpu, operand: Operand, samples: Range<usize>) -> Result<Vec<f64>> {
     let features = operand.layer.features();
     let format = Format {
-        holds_pairs: operand.recipe.allows_integers && cpu.multiplies_integers(),
+        is_i16: operand.recipe.allows_integers && cpu.multiplies_integers(),
         has_squared_norms: false,
     };
     let threads = cpu.threads_within_budget(PackedSamples::<T>::loading_bytes(features) + block_bytes::<T>());

@@ -145,7 +145,7 @@ impl HostTileOps for Cpu {
     }
 
     fn multiplies_integers(&self) -> bool {
-        self.precision != Precision::F64 && self.isa.multiplies_pairs()
+        self.precision != Precision::F64 && self.isa.multiplies_i16()
     }
 }
 

@@ -23,14 +23,14 @@ const VALUES_PER_TASK: usize = 1 << 16;
 #[derive(Clone, Copy)]
 pub struct Format {
     /// Whether their values are rounded to [16-bit integers](crate::integers). The wide type is then f32.
-    pub holds_pairs: bool,
+    pub is_i16: bool,
     pub has_squared_norms: bool,
 }
 
 /// Some samples of an operand, with one row for each.
 pub struct PackedSamples<T> {
     pub panel: Panel<T>,
-    pub holds_pairs: bool,
+    pub is_i16: bool,
     /// The sample in the panel's first row.
     pub first_sample: usize,
     /// Each row's squared norm, summed in f64, if the [`Format`] has them.
@@ -49,7 +49,7 @@ impl<T: Real> PackedSamples<T> {
     pub fn new(samples: usize, features: usize) -> Result<Self> {
         Ok(Self {
             panel: Panel::unspecified(samples, features.max(packed_columns(features)))?,
-            holds_pairs: false,
+            is_i16: false,
             first_sample: 0,
             squared_norms: Vec::new(),
         })
@@ -57,7 +57,7 @@ impl<T: Real> PackedSamples<T> {
 
     pub fn strips(&self) -> Strips<'_, T> {
         Strips {
-            holds_pairs: self.holds_pairs,
+            is_i16: self.is_i16,
             ..self.panel.strips()
         }
     }
@@ -71,12 +71,12 @@ impl<T: Real> PackedSamples<T> {
         threads: usize,
     ) -> Result<()> {
         let features = operand.layer.features();
-        let depth = if format.holds_pairs {
+        let depth = if format.is_i16 {
             packed_columns(features)
         } else {
             features
         };
-        self.holds_pairs = format.holds_pairs;
+        self.is_i16 = format.is_i16;
         self.first_sample = samples.start;
         self.squared_norms
             .resize(samples.len().next_multiple_of(STRIP), T::ZERO);
@@ -106,7 +106,7 @@ impl<T: Real> PackedSamples<T> {
                 isa: cpu.isa,
                 recipe: operand.recipe,
                 format,
-                rounds_to_half: cpu.rounds_to_half() && !format.holds_pairs,
+                rounds_to_half: cpu.rounds_to_half() && !format.is_i16,
                 staged_rows,
                 run: run.as_chunks_mut().0,
                 first_sample,
@@ -212,7 +212,7 @@ impl<T: Real> SamplePacker<'_, T> {
                 // Copies of the last row pad the last strip.
                 let rows =
                     std::array::from_fn(|lane| &self.staged_rows[lane.min(row_count - 1) * STAGED_STRIDE..]);
-                let run = if self.format.holds_pairs {
+                let run = if self.format.is_i16 {
                     // An odd number of columns is completed by a zero from the staged rows' last group.
                     &mut self.run[..columns.len().next_multiple_of(2)]
                 } else {
@@ -232,7 +232,7 @@ impl<T: Real> SamplePacker<'_, T> {
                     }
                     *squared_norms = sums;
                 }
-                if self.format.holds_pairs {
+                if self.format.is_i16 {
                     let run = &self.run[..columns.len().next_multiple_of(2)];
                     let packed_run = &mut packed[columns.start / RUN_FEATURES * RUN_COLUMNS..];
                     pack_run(bytemuck::cast_slice(run), bytemuck::cast_slice_mut(packed_run));

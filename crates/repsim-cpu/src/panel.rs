@@ -55,7 +55,7 @@ impl<T: Real> Panel<T> {
             values: &self.values,
             rows: self.rows,
             depth: self.depth,
-            holds_pairs: false,
+            is_i16: false,
         }
     }
 

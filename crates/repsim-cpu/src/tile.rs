@@ -170,7 +170,7 @@ fn pack_and_cut<'a, 'out: 'a, T: Real>(
 ) -> Result<impl Iterator<Item = Band<'a, 'out, T>> + use<'a, 'out, T>> {
     let is_distance = |output: &Output<T>| matches!(output.epilogue, Epilogue::Distance { .. });
     let format = Format {
-        holds_pairs: job.left.recipe.allows_integers
+        is_i16: job.left.recipe.allows_integers
             && job.right.recipe.allows_integers
             && cpu.multiplies_integers(),
         has_squared_norms: outputs.iter().any(is_distance),

@@ -1,7 +1,11 @@
 """A process keeps its thread pools and buffers between calls. Forks and Python's threads still get the same results."""
 
 import multiprocessing
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,3 +49,25 @@ def test_calls_from_several_threads_give_what_they_give_alone():
     expected = list(map(results_of, sizes, seeds))
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(results_of, sizes, seeds, timeout=MOST_SECONDS)) == expected
+
+
+def test_no_call_starts_the_global_pool_that_a_fork_would_break(tmp_path):
+    program = """
+import os, numpy as np, repsim_rs as rs
+random = np.random.default_rng(0)
+for model in "abc":
+    os.makedirs(f"zoo/{model}")
+    for layer in range(3):
+        np.save(f"zoo/{model}/{layer}.npy", random.normal(size=(80, 20)))
+threads_before = len(os.listdir("/proc/self/task"))
+options = dict(out="out", bootstrap=50, permutations=9, threads=2)
+rs.score("zoo", "cka", **options)
+os.utime("zoo/a/0.npy")
+os.utime("zoo/a/1.npy")
+rs.score("zoo", "cka", **options)
+rs.score("zoo", "cka,rsa", extend=True, **options).rank()
+assert len(os.listdir("/proc/self/task")) - threads_before < int(os.environ["RAYON_NUM_THREADS"])
+"""
+    # The global pool alone would have this many threads.
+    variables = {"RAYON_NUM_THREADS": str(os.cpu_count() + 40), "PYTHONPATH": str(Path(rs.__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | variables, check=True)

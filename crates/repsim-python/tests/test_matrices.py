@@ -73,6 +73,7 @@ def test_a_gaussian_takes_its_bandwidths_and_relevances():
     weighted_squares = squared_distances(X * np.sqrt(relevances), W * np.sqrt(relevances))
     for options, exponents in [
         ({"sigma": 8}, squares / 128),
+        ({"sigma": "median"}, squares / (2 * np.median(squares))),
         ({"sigmas": sigmas}, squares / (2 * sigmas**2)),
         ({"sigma": 8, "relevances": relevances}, weighted_squares / 128),
     ]:
@@ -85,6 +86,12 @@ def test_a_gaussian_takes_its_bandwidths_and_relevances():
         ("manhattan", {}, "unknown kind"),
         ("gram", {"sigma": 1.0}, "does not take `sigma`"),
         ("gram", {"W": W[:, :5]}, "5 features"),
+        ("gram", {"W": W[None]}, "give rows × features"),
+        ("gram", {"W": W[:0]}, "W: there is nothing to compute"),
+        ("gaussian", {"sigma": 1.0, "sigmas": np.ones(len(W))}, "not both"),
+        ("gaussian", {"sigma": "mean"}, "a number or 'median'"),
+        ("gaussian", {"sigma": np.nan}, "sigma must be finite"),
+        ("exponential-distance-squared", {"W": W * np.inf, "omega": np.zeros((W.shape[1], 2))}, "W: row 0 has non-f"),
         ("exponential-distance-squared", {}, "needs `omega`"),
     ],
 )

@@ -18,7 +18,7 @@ fn uniform(features: usize) -> Array2<f64> {
 
 /// The name of the way that is taken, and the products of all pairs.
 fn way_and_products<T: Real>(cpu: &Cpu, pairs: &[Pair]) -> (&'static str, Vec<Vec<f64>>) {
-    let way = match Products::<T>::new(cpu, pairs).unwrap().shared {
+    let way = match Products::<T>::new(cpu, pairs, 0).unwrap().shared {
         SharedWork::Multiplied(_) => "by chunks",
         SharedWork::Packed(_) => "packed once",
         SharedWork::None => "packed by each pair",

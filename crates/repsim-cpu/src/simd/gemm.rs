@@ -1,7 +1,7 @@
 //! The GEMM kernel: left · rightᵀ, for operands that are packed as [`Strips`].
 //!
 //! The product is covered by *micro-tiles*, whose sums stay in registers. A micro-tile is a few rows tall, and up to
-//! three vector registers wide. Its terms are summed in *runs* of [`RUN`].
+//! three vector registers wide. Its terms are summed in *runs* of [`TERMS_PER_SUM`].
 //!
 //! An entry's terms are added in the same order, by fused multiply-adds, wherever the entry lies and whatever the width
 //! of a register. So AVX-512, AVX2 and NEON give the same bits.
@@ -21,9 +21,10 @@ use super::prefetch::{prefetch_l1, prefetch_l2};
 use super::strips::{STRIP, Strips};
 use super::vector::Vector;
 
-/// Terms summed in a register before they join the result. Short runs bound rounding error, and keep the
-/// right operand's columns in the first-level cache. A term of integers is a pair of features.
-pub const RUN: usize = RUN_FEATURES / 2;
+/// Terms summed in a register before they join the result. Short sums bound rounding error, and keep the
+/// right operand's columns in the first-level cache. A term of integers is a pair of features, and a sum of them must be
+/// one run, which has one scale.
+pub const TERMS_PER_SUM: usize = RUN_FEATURES / 2;
 
 /// The most registers across a micro-tile.
 const REGISTERS: usize = 3;
@@ -81,13 +82,13 @@ pub trait Multiply: Copy {
 /// Implements [`Multiply`] from a scalar's register in each instruction set. A micro-tile has 8 rows where the
 /// processor has 32 registers, and otherwise 4.
 macro_rules! impl_multiply {
-    ($scalar:ty, avx512: $avx512:ty, avx2: $avx2:ty, neon: $neon:ty $(, pairs: $multiply_pairs:expr)?) => {
+    ($scalar:ty, avx512: $avx512:ty, avx2: $avx2:ty, neon: $neon:ty $(, pairs: $multiply_i16:expr)?) => {
         impl Multiply for $scalar {
             fn multiply(isa: Isa, product: Product<$scalar>) {
                 $(
                     #[cfg(target_arch = "x86_64")]
-                    if product.left.holds_pairs {
-                        return $multiply_pairs(isa, product);
+                    if product.left.is_i16 {
+                        return $multiply_i16(isa, product);
                     }
                 )?
                 // SAFETY: each register belongs to the instructions that `isa` has detected.
@@ -113,12 +114,12 @@ macro_rules! impl_multiply {
     };
 }
 
-impl_multiply!(f32, avx512: __m512, avx2: __m256, neon: float32x4_t, pairs: multiply_pairs);
+impl_multiply!(f32, avx512: __m512, avx2: __m256, neon: float32x4_t, pairs: multiply_i16);
 impl_multiply!(f64, avx512: __m512d, avx2: __m256d, neon: float64x2_t);
 
-/// Multiplies operands that [hold pairs](Strips::holds_pairs), over all their terms.
+/// Multiplies operands that [hold pairs](Strips::is_i16), over all their terms.
 #[cfg(target_arch = "x86_64")]
-fn multiply_pairs(isa: Isa, product: Product<f32>) {
+fn multiply_i16(isa: Isa, product: Product<f32>) {
     #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
     unsafe fn with_avx512_vnni(product: Product<f32>) {
         // SAFETY: this function has the register's instructions.
@@ -177,8 +178,8 @@ unsafe fn gemm<V: Vector, const ROWS: usize, const WIDTH: usize>(product: Produc
             Keep::Lower(margin) => col.saturating_sub(margin) / ROWS * ROWS..left.rows,
         };
 
-        for first_term in terms.clone().step_by(RUN + scale_columns) {
-            let run_len = RUN.min(terms.end - first_term - scale_columns);
+        for first_term in terms.clone().step_by(TERMS_PER_SUM + scale_columns) {
+            let run_len = TERMS_PER_SUM.min(terms.end - first_term - scale_columns);
             let right_columns =
                 [0, 1, 2].map(|register| right.address(col + register * V::LANES, first_term));
 
@@ -228,7 +229,7 @@ unsafe fn gemm<V: Vector, const ROWS: usize, const WIDTH: usize>(product: Produc
 fn part_of_next_run<T>(right_columns: [*const T; REGISTERS], turn: usize) -> *const T {
     let register = turn % REGISTERS;
     let quarter = turn / REGISTERS % 4;
-    let terms_ahead = RUN + quarter * RUN / 4;
+    let terms_ahead = TERMS_PER_SUM + quarter * TERMS_PER_SUM / 4;
     right_columns[register].wrapping_add(terms_ahead * STRIP)
 }
 
@@ -239,7 +240,7 @@ struct MicroTile<T> {
     left: *const T,
     /// For each register, the first term of its first column, in a strip of the right operand.
     right: [*const T; REGISTERS],
-    /// The number of terms, which is at most [`RUN`].
+    /// The number of terms, which is at most [`TERMS_PER_SUM`].
     terms: usize,
     /// Its first entry in the output.
     out: *mut T,
@@ -368,13 +369,13 @@ mod tests {
                 values: &left,
                 rows,
                 depth,
-                holds_pairs: false,
+                is_i16: false,
             },
             right: Strips {
                 values: &right,
                 rows: cols,
                 depth,
-                holds_pairs: false,
+                is_i16: false,
             },
             terms: terms.clone(),
             keep,

@@ -78,8 +78,8 @@ impl Isa {
         *BEST
     }
 
-    /// Whether the GEMM kernel can multiply [pairs of integers](super::Strips::holds_pairs).
-    pub(crate) fn multiplies_pairs(self) -> bool {
+    /// Whether the GEMM kernel can multiply [pairs of integers](super::Strips::is_i16).
+    pub(crate) fn multiplies_i16(self) -> bool {
         cfg!(target_arch = "x86_64") && !matches!(self.level, Level::Portable)
     }
 

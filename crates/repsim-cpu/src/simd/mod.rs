@@ -10,7 +10,7 @@ mod prefetch;
 mod strips;
 mod vector;
 
-pub use gemm::{Keep, Multiply, Product, RUN};
+pub use gemm::{Keep, Multiply, Product, TERMS_PER_SUM};
 pub use isa::Isa;
 pub use lanes::{LANES, Lanes, WithLanes};
 pub use prefetch::{prefetch_l1, prefetch_l2};

@@ -19,7 +19,7 @@ pub struct Strips<'a, T> {
     /// The number of columns in a whole strip.
     pub depth: usize,
     /// Whether the values are packed runs of [16-bit integers](crate::integers).
-    pub holds_pairs: bool,
+    pub is_i16: bool,
 }
 
 impl<T> Strips<'_, T> {

@@ -113,8 +113,10 @@ impl<'a> Setup<'a> {
     ) -> Vec<Result<Self>> {
         let set_up = |(item, surveys): (&Item<'a>, &Sides<Arc<Survey>>)| {
             let both = [&surveys.x, &surveys.w];
-            let allows_integers =
-                precision == Precision::F16 && both.iter().all(|survey| integer_products::rival_f16(survey));
+            let allows_integers = precision == Precision::F16
+                && both
+                    .iter()
+                    .all(|survey| integer_products::is_as_precise_as_f16(survey));
             if matrix.kind == Kind::Gram {
                 return Ok(Self::gram(item, surveys).allowing_integers(allows_integers));
             }

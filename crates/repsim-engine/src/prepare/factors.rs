@@ -73,7 +73,7 @@ impl Factor<'_> {
         if precision != Precision::F64 {
             // All columns have one scale.
             let recipe = &Recipe {
-                allows_integers: integer_products::suit_size(samples, self.values.features()),
+                allows_integers: integer_products::is_large_enough(samples, self.values.features()),
                 ..Recipe::new(RowNorm::None, self.recipe.shift.clone(), self.recipe.scale[0])
             };
             let GramFactor { matrix, pivots } = factor_at(

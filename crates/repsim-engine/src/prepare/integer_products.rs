@@ -22,7 +22,7 @@ const FEWEST_ROWS_FOR_RANKS: usize = 20;
 const FEWEST_SAMPLES: usize = 192;
 
 /// No row's squared norm may be over this many times the mean.
-const MOST_NORM_RATIO: f64 = 16.0;
+const MOST_SQUARED_NORM_RATIO: f64 = 16.0;
 
 /// The entries' relative error may be this much for each distinct row. Among n rows, an error of ε moves a score by
 /// about 2ε/n, which is then an eighth of f32's tolerance.
@@ -36,26 +36,27 @@ const MOST_ERROR: f64 = 1e-3;
 const MOST_SCORE_ERROR_FROM_ROWS: f64 = 2e-6;
 
 /// Whether a layer of this size may gain from integers.
-pub fn suit_size(samples: usize, features: usize) -> bool {
+pub fn is_large_enough(samples: usize, features: usize) -> bool {
     samples >= FEWEST_SAMPLES && features >= FEWEST_FEATURES
 }
 
 /// Whether integers suit the values of a layer's products. `rows` are sampled and normalised. `squares` has the squared
 /// distances between them, after the survey's scale and in the order of [`lower_pairs`].
-pub fn suit_values(survey: &Survey, rows: &[Vec<f64>], squares: &[f64]) -> bool {
-    suit_size(survey.squared_norms.len(), survey.shift.len())
+pub fn keeps_values(survey: &Survey, rows: &[Vec<f64>], squares: &[f64]) -> bool {
+    is_large_enough(survey.squared_norms.len(), survey.shift.len())
         && has_no_outlier_or_close_pair(survey, squares)
         && has_no_tight_clusters(survey, squares)
         && has_few_near_repeats(survey)
         && is_precise_enough(survey, rows, u_centred_spread(squares, rows.len()))
 }
 
-/// Like [`suit_values`], for the order of the distances. `ascending` has the same squares, sorted.
-pub fn suit_order(survey: &Survey, rows: &[Vec<f64>], ascending: &[f64]) -> bool {
+/// Like [`keeps_values`], for the order of the distances. `ascending` has the same squares, sorted.
+pub fn keeps_order(survey: &Survey, rows: &[Vec<f64>], ascending: &[f64]) -> bool {
     /// Squares that differ by less than this share are tied, but for rounding.
     const TIE: f64 = 1e-13;
 
-    if rows.len() < FEWEST_ROWS_FOR_RANKS || !suit_size(survey.squared_norms.len(), survey.shift.len()) {
+    if rows.len() < FEWEST_ROWS_FOR_RANKS || !is_large_enough(survey.squared_norms.len(), survey.shift.len())
+    {
         return false;
     }
     let has_tie = ascending
@@ -68,7 +69,7 @@ pub fn suit_order(survey: &Survey, rows: &[Vec<f64>], ascending: &[f64]) -> bool
 
 /// Whether integers keep every entry of a layer's matrices about as well as f16 does. They do unless some columns dwarf the
 /// others, whose digits f16 would keep.
-pub fn rival_f16(survey: &Survey) -> bool {
+pub fn is_as_precise_as_f16(survey: &Survey) -> bool {
     const MOST_PEAK_RATIO: f64 = 30.0;
 
     let least_peak = survey.peak() / MOST_PEAK_RATIO;
@@ -84,9 +85,9 @@ fn mean_squared_norm(survey: &Survey) -> f64 {
 }
 
 fn has_no_outlier_or_close_pair(survey: &Survey, squares: &[f64]) -> bool {
-    let mean_norm = mean_squared_norm(survey);
-    let least_square = CLOSE_SHARE * 2.0 * mean_norm;
-    (survey.squared_norms.iter()).all(|&norm| norm <= MOST_NORM_RATIO * mean_norm)
+    let mean_square = mean_squared_norm(survey);
+    let least_square = CLOSE_SHARE * 2.0 * mean_square;
+    (survey.squared_norms.iter()).all(|&square| square <= MOST_SQUARED_NORM_RATIO * mean_square)
         && squares.iter().all(|&square| square > least_square)
 }
 
@@ -132,7 +133,9 @@ fn pair_error(survey: &Survey) -> f64 {
         .chunks(RUN_FEATURES)
         .map(|run| run.iter().sum::<f64>() / samples);
     // The runs' errors are independent, and a squared distance has twice the error of a product.
-    let sum_of_squares: f64 = mean_squared_run_lengths.map(|length| length * length).sum();
+    let sum_of_squares: f64 = mean_squared_run_lengths
+        .map(|squared_length| squared_length.powi(2))
+        .sum();
     2.0 * RUN_ERROR * sum_of_squares.sqrt()
 }
 

@@ -62,7 +62,7 @@ impl Order {
         let mut ascending_bits = Vec::from_iter(exact.squares.iter().map(|square| square.to_bits()));
         ascending_bits.sort_unstable();
         let ascending: &[f64] = bytemuck::cast_slice(&ascending_bits);
-        let suits_integers = !is_keyed && integer_products::suit_order(survey, &rows, ascending);
+        let suits_integers = !is_keyed && integer_products::keeps_order(survey, &rows, ascending);
 
         let judge = |sampled_losses: Losses| {
             let rank_loss = sampled_losses.of_ranks.max(far_losses.of_ranks);

@@ -121,8 +121,9 @@ impl Surveys {
         if norms.is_empty() || !backend.on_host().is_some_and(|host| host.multiplies_integers()) {
             return Ok(());
         }
-        let suits_size =
-            |&layer: &usize| integer_products::suit_size(layers[layer].samples(), layers[layer].features());
+        let suits_size = |&layer: &usize| {
+            integer_products::is_large_enough(layers[layer].samples(), layers[layer].features())
+        };
         let candidates = Vec::from_iter(range.filter(suits_size));
         for batch in batches_to_sample(&candidates, layers) {
             let keys = batch
@@ -136,7 +137,7 @@ impl Surveys {
                 let indices = stratified_indices(source.samples(), integer_products::SAMPLED_ROWS);
                 let rows = sampled_rows::normalised(source, &source.pick_rows(&indices)?, key.norm);
                 let squares = sampled_rows::squared_distances(&rows, survey);
-                Ok(integer_products::suit_values(survey, &rows, &squares).then_some(key))
+                Ok(integer_products::keeps_values(survey, &rows, &squares).then_some(key))
             });
             let suiting: Vec<Option<Key>> = suiting.collect::<Result<_>>()?;
             self.integer_layers.extend(suiting.into_iter().flatten());
