@@ -9,7 +9,7 @@ use repsim_core::{Error, Layer, Result};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::store::retry_if_stale;
+use crate::stale::retry_if_stale;
 
 /// How many blocks of a file its fingerprint samples.
 const SAMPLED_BLOCKS: u64 = 16;

@@ -24,6 +24,7 @@ mod node;
 mod notices;
 mod options;
 mod single_array;
+mod stale;
 pub mod store;
 mod table;
 mod unwind;

@@ -13,7 +13,7 @@ use std::thread::{self, ThreadId};
 
 use repsim_core::{Error, Result};
 
-use crate::store::retry_if_stale;
+use crate::stale::retry_if_stale;
 
 thread_local! {
     /// The file that this thread read last.

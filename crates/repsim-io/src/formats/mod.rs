@@ -34,7 +34,7 @@ use crate::budget::ReadBudget;
 use crate::infer::pictures;
 use crate::node::{Fault, Node, error_in_file};
 use crate::notices::Notices;
-use crate::store::retry_if_stale;
+use crate::stale::retry_if_stale;
 use crate::table::{self, TablePurpose};
 use crate::unwind;
 use archive::Archive;

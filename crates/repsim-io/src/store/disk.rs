@@ -3,16 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::time::Duration;
 
 use repsim_core::Error;
 use tempfile::NamedTempFile;
 
 use super::temporary::temporary;
+use crate::stale::retry_if_stale;
 
 const WRITE_BUFFER_BYTES: usize = 64 << 10;
-/// The wait before each retry after a stale handle.
-const RETRY_DELAYS_MS: [u64; 4] = [0, 10, 100, 1000];
 
 /// Says that a file could not be written, and what to do if the disk is full.
 pub fn write_failure(path: &Path, cause: io::Error) -> Error {
@@ -43,20 +41,6 @@ pub fn staged(
     let file = temporary(folder)?;
     write_synced(file.as_file(), write)?;
     Ok(file)
-}
-
-/// Tries again where NFS says that a handle is stale, as it does once another node has replaced the file. `attempt` must
-/// open the file anew.
-pub fn retry_if_stale<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    for milliseconds in RETRY_DELAYS_MS {
-        match attempt() {
-            Err(cause) if cause.kind() == io::ErrorKind::StaleNetworkFileHandle => {
-                std::thread::sleep(Duration::from_millis(milliseconds))
-            }
-            outcome => return outcome,
-        }
-    }
-    attempt()
 }
 
 /// A file's bytes, or `None` if there is no such file.

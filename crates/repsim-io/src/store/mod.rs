@@ -15,7 +15,8 @@ use std::sync::Arc;
 
 use repsim_core::Result;
 
-pub use disk::{free_space, read_if_there, retry_if_stale, staged, sync_folder, write_failure, write_synced};
+pub use crate::stale::retry_if_stale;
+pub use disk::{free_space, read_if_there, staged, sync_folder, write_failure, write_synced};
 pub use draft::Draft;
 pub use spill::{Spill, SpillWriter, TemporarySpill};
 pub use temporary::{TemporaryFolder, WORK_FOLDER, temporary};
