@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -33,6 +34,8 @@ TOLERANCE = 1e-4
 #: In these tasks, NumPy's rounding can change a neighbour, a penalty or the number of components.
 TASKS_WITH_CHOICES = (*NEIGHBOUR_MEASURES, "ridge", "svcca")
 TOLERANCE_WITH_CHOICES = 2e-3
+#: These hold a tool to older instructions than the processor has, so they are printed with the results.
+INSTRUCTION_VARIABLES = ("REPSIM_INSTRUCTIONS", "OPENBLAS_CORETYPE", "NPY_DISABLE_CPU_FEATURES")
 
 
 class Timed(NamedTuple):
@@ -225,6 +228,9 @@ def main() -> None:
             rows += case_rows
             failed |= not all_agree
     print_summary(rows, options.interfaces)
+    for name in INSTRUCTION_VARIABLES:
+        if name in os.environ:
+            print(f"\nThese times are with {name}={os.environ[name]}.")
     sys.exit(1 if failed else 0)
 
 
