@@ -3,19 +3,21 @@
 //! Starting a pool takes longer than a small job does, and even waking one takes longer than a tiny job.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Mutex;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
 
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 use repsim_core::stop::{POLL_INTERVAL, PoolStop};
 use repsim_core::{Control, Error, Result};
+
+use crate::hardware::Hardware;
 
 /// The most pools that are kept while no run uses them.
 const MOST_IDLE_POOLS: usize = 4;
 
 /// The pools that no run is using, the oldest first. It is only ever locked by `try_lock`, since a fork may have copied
 /// it while a thread held it.
-static IDLE_POOLS: Mutex<Vec<Arc<Pool>>> = Mutex::new(Vec::new());
+static IDLE_POOLS: Mutex<Vec<Pool>> = Mutex::new(Vec::new());
 
 struct Pool {
     threads: ThreadPool,
@@ -42,7 +44,7 @@ impl Pool {
         })
     }
 
-    fn take_idle(count: usize) -> Option<Arc<Self>> {
+    fn take_idle(count: usize) -> Option<Self> {
         let mut idle = IDLE_POOLS.try_lock().ok()?;
         let process = std::process::id();
         // Dropping a parent's pool would signal threads that do not exist here.
@@ -58,7 +60,7 @@ impl Pool {
 /// The threads of one run. No other run uses them until this is dropped.
 pub struct Threads {
     /// `None` for the caller's thread.
-    pool: Option<Arc<Pool>>,
+    pool: Option<Pool>,
 }
 
 impl Threads {
@@ -69,10 +71,15 @@ impl Threads {
     pub fn pool(count: usize, control: &Control) -> Result<Self> {
         let pool = match Pool::take_idle(count) {
             Some(pool) => pool,
-            None => Arc::new(Pool::start(count)?),
+            None => Pool::start(count)?,
         };
         pool.stop.follow(control.stop_flag());
         Ok(Self { pool: Some(pool) })
+    }
+
+    /// A pool of all threads that the process may use, for work that has no options and is never stopped.
+    pub fn all_allowed() -> Result<Self> {
+        Self::pool(Hardware::default().threads()?, &Control::default())
     }
 
     /// Runs `work`, with its parallel loops on these threads.
@@ -155,6 +162,7 @@ fn as_pool_of_one<R: Send>(work: impl FnOnce() -> R + Send) -> Result<R, ThreadP
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;
+    use std::sync::Arc;
     use std::sync::atomic::AtomicBool;
     use std::thread::{self, ThreadId};
 

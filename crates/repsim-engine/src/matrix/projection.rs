@@ -11,6 +11,7 @@ use super::item::{Item, NamedLayer, Sides};
 use super::options::Matrix;
 use super::setup::{Projection, Setup, survey_items};
 use super::sizes::PROJECTION_EDGE;
+use crate::prepare::job_tile;
 
 /// A loop over fewer projected rows is not worth sharing.
 const ROWS_PER_TASK: usize = 1 << 12;
@@ -53,12 +54,9 @@ fn all_rows_marked(layer: &Layer) -> Vec<bool> {
 /// The products in one pass over X, if the back end is the host and they all come out finite. In f64 they need no
 /// scale, so only a flaw is worth the second pass that a survey takes.
 fn multiply_unscaled(backend: &dyn Backend, layers: &Sides<Layer>) -> Result<Option<Array2<f64>>> {
-    let Some(host) = backend
-        .on_host()
-        .filter(|_| layers.w.samples() <= PROJECTION_EDGE)
-    else {
+    if backend.on_host().is_none() || layers.w.samples() > PROJECTION_EDGE {
         return Ok(None);
-    };
+    }
     let recipe = &Recipe::new(RowNorm::None, vec![0.0; layers.x.features()], 1.0);
     let [left, right] = [&layers.x, &layers.w].map(|layer| Operand { layer, recipe });
     let job = Job {
@@ -66,12 +64,8 @@ fn multiply_unscaled(backend: &dyn Backend, layers: &Sides<Layer>) -> Result<Opt
         ..Job::new(left, right, Epilogue::Product { gain: 1.0 })
     };
     let whole = Tile::full(0..layers.x.samples(), 0..layers.w.samples());
-    let mut products = Array2::zeros((whole.rows.len(), whole.cols.len()));
-    let entries = products.as_slice_mut().expect("a new array is contiguous");
-    host.fill_in_place(job, &whole, bytemuck::cast_slice_mut(entries))?;
-    let all_finite = entries
-        .iter()
-        .fold(true, |finite, entry: &f64| finite & entry.is_finite());
+    let products = job_tile(backend, job, &whole)?;
+    let all_finite = products.fold(true, |finite, product| finite & product.is_finite());
     Ok(all_finite.then_some(products))
 }
 

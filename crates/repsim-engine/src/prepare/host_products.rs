@@ -33,7 +33,7 @@ fn product_tile(backend: &dyn Backend, x: Operand, y: Operand, tile: &Tile) -> R
 }
 
 /// One tile of a job. The tile must be a rectangle, and not the upper triangle of one.
-fn job_tile(backend: &dyn Backend, job: Job, tile: &Tile) -> Result<Array2<f64>> {
+pub fn job_tile(backend: &dyn Backend, job: Job, tile: &Tile) -> Result<Array2<f64>> {
     let values = match backend.on_host() {
         Some(host) if backend.precision() == Precision::F64 => {
             let mut values = vec![0.0; tile.len()];

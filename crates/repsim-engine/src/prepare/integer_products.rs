@@ -9,7 +9,7 @@ use repsim_core::backend::integers::{FEWEST_FEATURES, RUN_ERROR, RUN_FEATURES, R
 use repsim_devices::host;
 
 use super::promotion::CLOSE_SHARE;
-use super::sampled_rows::{dot, sum_of};
+use super::sums::{dot, sum_of};
 use super::triangle::lower_pairs;
 
 /// The rows that are sampled to judge a layer whose distances are not sorted.

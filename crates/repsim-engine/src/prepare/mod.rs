@@ -37,12 +37,13 @@ pub mod ranks;
 mod rdm;
 mod sampled_rows;
 pub mod standard_columns;
+pub mod sums;
 mod surveys;
 pub mod sweep;
 mod triangle;
 
 pub use context::{CheckInputs, Context};
 pub use health::Health;
-pub use host_products::{HostProducts, multiply};
+pub use host_products::{HostProducts, job_tile, multiply};
 pub use preparation::{LayerRequirements, Preparation, PreparationCost, Rows};
 pub use surveys::{FEWEST_FOR_RSA, FEWEST_TO_VARY, Surveyed, Surveys, for_each_layer};

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::integer_products;
 use super::order_loss::{Distances, Losses};
 use super::promotion::far_rows;
-use super::sampled_rows::{self, map_pairs, sum_of};
+use super::sampled_rows::{self, map_pairs};
+use super::sums::sum_of;
 
 /// How one layer's distances are ordered under one row norm.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

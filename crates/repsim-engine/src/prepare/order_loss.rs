@@ -7,7 +7,8 @@ use repsim_core::{Precision, Survey, largest_magnitude};
 
 use super::midranks::midranks;
 use super::promotion::{CLOSE_SHARE, rounding};
-use super::sampled_rows::{dot, map_pairs, squared_distance, sum_of};
+use super::sampled_rows::{map_pairs, squared_distance};
+use super::sums::{dot, sum_of};
 use super::triangle::{lower_index, lower_pairs};
 
 /// What rounding does to the distances between some rows.

@@ -4,8 +4,7 @@
 use repsim_core::{Layer, RowNorm, Survey, largest_magnitude, scale_for, shuffled};
 use repsim_devices::host;
 
-/// A sum is taken in this many partial sums, so that it vectorises.
-const LANES: usize = 8;
+use super::sums::{LANES, dot, sum_of};
 
 const FEWEST_ROWS: usize = 8;
 const MOST_ROWS: usize = 40;
@@ -102,27 +101,6 @@ fn normalise(row: &mut [f64], norm: RowNorm) {
     }
 }
 
-/// Σ `term`(uᵢ, vᵢ).
-#[inline(always)]
-pub fn sum_of(u: &[f64], v: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
-    let (u_chunks, u_rest) = u.as_chunks::<LANES>();
-    let (v_chunks, v_rest) = v.as_chunks::<LANES>();
-    let mut sums = [0.0; LANES];
-    for (x, y) in u_chunks.iter().zip(v_chunks) {
-        for lane in 0..LANES {
-            sums[lane] += term(x[lane], y[lane]);
-        }
-    }
-    let last_terms = u_rest.iter().zip(v_rest).map(|(&x, &y)| term(x, y));
-    let [a, b, c, d, e, f, g, h] = sums;
-    last_terms.fold(((a + e) + (c + g)) + ((b + f) + (d + h)), |sum, term| sum + term)
-}
-
-#[inline(always)]
-pub fn dot(u: &[f64], v: &[f64]) -> f64 {
-    sum_of(u, v, |x, y| x * y)
-}
-
 /// ‖(u − v) · `scale`‖².
 #[inline(always)]
 pub fn squared_distance(u: &[f64], v: &[f64], scale: f64) -> f64 {
@@ -132,12 +110,6 @@ pub fn squared_distance(u: &[f64], v: &[f64], scale: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_sum_takes_the_terms_beyond_the_last_chunk() {
-        let values: Vec<f64> = (1..=11).map(f64::from).collect();
-        assert_eq!(dot(&values, &values), 506.0);
-    }
 
     #[test]
     fn rows_get_unit_length_with_or_without_their_mean() {

@@ -18,7 +18,7 @@ use repsim_io::{ContentHash, Dataset, Fingerprint, hash_of_file};
 
 use super::frozen::FrozenPlan;
 use super::upgrade;
-use crate::request::{Control, Hardware, Threads};
+use crate::request::Threads;
 
 /// Planning hashes whole files only up to this total size. Larger inputs are first hashed in the prepare stage.
 const MOST_HASHED_BYTES: u64 = 4 << 30;
@@ -252,7 +252,7 @@ pub(super) fn first_changed_input(zoo: &Dataset, expected: Vec<ExpectedHash>) ->
     if expected.is_empty() {
         return Ok(None);
     }
-    let threads = Threads::pool(Hardware::default().threads()?, &Control::default())?;
+    let threads = Threads::all_allowed()?;
     threads.install(|| {
         expected
             .into_par_iter()

@@ -213,7 +213,7 @@ impl PlannedFolder {
             gpus: worker_notes::read_gpus(work_path),
             started,
         };
-        let threads = Threads::pool(Hardware::default().threads()?, &Control::default())?;
+        let threads = Threads::all_allowed()?;
         threads.install(|| merge(&self.frozen, &surveys, &partials, provenance))
     }
 

@@ -26,7 +26,7 @@ use super::parts::RESAMPLES;
 use super::tables::Results;
 use crate::inference::resample;
 use crate::inference::sampling::{FEWEST_STIMULI, Over, StimulusResamples};
-use crate::request::{Control, Hardware, IntervalMethod, Threads};
+use crate::request::{IntervalMethod, Threads};
 use columns::Columns;
 use ranker::Ranker;
 
@@ -52,7 +52,7 @@ impl Results {
         self.check_rank_options(measure, &options)?;
         let ranker = self.ranker(measure, &options, &target_indices);
 
-        let threads = Threads::pool(Hardware::default().threads()?, &Control::default())?;
+        let threads = Threads::all_allowed()?;
         let mut rankings = Vec::new();
         for batch in self.batches(measure, target_indices, ranker.resamples) {
             let layers = targets[batch.start].start..targets[batch.end - 1].end;

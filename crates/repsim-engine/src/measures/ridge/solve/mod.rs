@@ -15,11 +15,12 @@ use repsim_devices::host::vectorised;
 
 use self::choose_penalty::choose_penalties;
 use self::regressions::{Regressions, TILE_COLUMNS, trials_at_once};
-use self::rows::{centre, dot, par_rows};
+use self::rows::{centre, par_rows};
 use super::fold::Fold;
 use super::{leave_group_out, penalties};
 use crate::plan::Plan;
 use crate::prepare::columns::{Block, block_width};
+use crate::prepare::sums::dot;
 
 /// If folds are solved in parallel, the scores of this many blocks for each thread may wait for an earlier one.
 pub const WAITING_TASKS_PER_THREAD: usize = 32;

@@ -15,11 +15,12 @@ use repsim_core::backend::{Epilogue, Job};
 use repsim_core::{Backend, Error, Layer, Operand, Precision, Recipe, Result, RowNorm, Tile};
 use repsim_devices::host::vectorised;
 
-use super::rows::{par_rows, sum_of_pairs};
+use super::rows::par_rows;
 use super::targets::Targets;
 use crate::measures::ridge::fold::Fold;
 use crate::measures::ridge::scaled::{ScaledMatrix, fill_on_host, row_major};
 use crate::prepare::columns::{Block, LENGTH};
+use crate::prepare::sums::sum_of;
 
 /// The most rows of B in one tile of a product.
 pub const TILE_COLUMNS: usize = 1024;
@@ -98,7 +99,7 @@ impl<'a> Regressions<'a> {
             *error += vectorised(
                 #[inline(always)]
                 || {
-                    sum_of_pairs(residuals, weights, |residual, weight| {
+                    sum_of(residuals, weights, |residual, weight| {
                         residual * residual * weight
                     })
                 },

@@ -7,7 +7,8 @@ use rayon::prelude::*;
 use repsim_core::{Dtype, Layer, Result};
 use repsim_devices::host::vectorised;
 
-use super::rows::{centre, dot, par_rows};
+use super::rows::{centre, par_rows};
+use crate::prepare::sums::dot;
 use crate::request::Split;
 
 /// This many columns and rows are transposed together, so that the cache lines that they lie in are read once.
